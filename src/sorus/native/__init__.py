@@ -1,0 +1,1 @@
+"""The machine: target descriptions, and LLVM as a compiler and a linker."""

@@ -1,0 +1,112 @@
+"""LLVM, through llvmlite: IR text to object code, and object code into this process."""
+
+import ctypes
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from sorus.errors import InternalError
+from sorus.native.target import Target
+
+# Held around every use of LLVM and across `fork`, so that a child never inherits a call in flight.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def host_target() -> Target:
+    with _lock:
+        features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    return Target(triple, cpu, features, _second_level_cache_bytes() or Target.l2_bytes)
+
+
+def _second_level_cache_bytes() -> int:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) * 1024
+    except (OSError, ValueError):
+        return 0
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = [f"+{name}" for name in sorted(target.features)]
+    if target == host_target():
+        # A hypervisor may hide features that the CPU's name implies.
+        features += [f"-{name}" for name, on in llvm.get_host_cpu_features().items() if not on]
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimized(text: str, target: Target) -> Any:
+    """Kernels arrive vectorized and unrolled, so a few cheap passes are all that they need."""
+    machine = _machine(target)
+    try:
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.data_layout = str(machine.target_data)
+        module.verify()
+    except RuntimeError as error:
+        raise InternalError(f"LLVM rejected generated code: {error}") from error
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_dead_code_elimination_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    with _lock:
+        return bytes(_machine(target).emit_object(_optimized(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lock:
+        return str(_machine(target).emit_assembly(_optimized(text, target)))
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+class Library:
+    """Object code linked into this process. The code is unloaded with this object."""
+
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        with _lock:
+            try:
+                self._tracker = builder.link(_linker(), f"sorus{next(_library_numbers)}")
+            except RuntimeError as error:
+                raise InternalError(f"LLVM could not link generated code: {error}") from error
+        # Another thread may still be in this code when the interpreter exits.
+        self._linker = _linker()
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def function(self, name: str, words: int) -> Any:
+        """A function from `words` 64-bit arguments to one, which runs without the GIL."""
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)(self.address(name))
