@@ -1,0 +1,1 @@
+"""What runs a module: the NumPy reference, and native code for CPUs."""

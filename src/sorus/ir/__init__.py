@@ -1,0 +1,1 @@
+"""The typed A-normal-form graph that every stage works on. See docs/ir.md."""

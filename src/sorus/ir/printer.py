@@ -1,0 +1,111 @@
+"""IR to text. The text is deterministic, and `parser` reads it back."""
+
+import base64
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from sorus.ir.dims import Sym
+from sorus.ir.dtypes import FLOATS, SHORT_NAME
+from sorus.ir.graph import Function, Graph, Module, Node, Value
+from sorus.ir.literal import Literal
+
+_MAX_LISTED_ELEMENTS = 16
+
+
+def to_text(module: Module, *, weights: bool = False, origins: bool = True) -> str:
+    """Without `weights`, the elements of all but tiny constants are left out."""
+    printer = _Printer(weights, origins)
+    printer.module(module)
+    return "\n".join(printer.lines) + "\n"
+
+
+def node_in_context(module: Module, node: Node, around: int = 3) -> str:
+    """The lines around a node, with the node marked."""
+    printer = _Printer(weights=False, origins=True)
+    printer.module(module)
+    line = printer.line_of.get(node, 0)
+    shown = range(max(line - around, 0), min(line + around + 1, len(printer.lines)))
+    return "\n".join(f"{'>' if i == line else ' '} {printer.lines[i]}" for i in shown)
+
+
+def _function_name(function: Function) -> str:
+    name = function.name
+    return "@" + (name if name.isascii() and name.isidentifier() else json.dumps(name))
+
+
+class _Printer:
+    def __init__(self, weights: bool, origins: bool) -> None:
+        self.weights = weights
+        self.origins = origins
+        self.lines: list[str] = []
+        self.line_of: dict[Node, int] = {}
+        self.numbers: dict[Value, int] = {}
+
+    def module(self, module: Module) -> None:
+        # Callees come first, so that only recursion refers to something not yet seen.
+        for function in module.functions:
+            results = ", ".join(map(str, function.result_types))
+            params = self.define(function.graph.params)
+            self.lines.append(f"func {_function_name(function)}({params}) -> ({results}) {{")
+            self.body(function.graph, "")
+            self.lines.append("}")
+        named = zip(module.input_names, module.main.params, strict=True)
+        inputs = ", ".join(f"{json.dumps(name)} {self.define([value])}" for name, value in named)
+        self.lines.append(
+            f"main({inputs}) -> ({', '.join(map(json.dumps, module.output_names))}) {{"
+        )
+        self.body(module.main, "")
+        self.lines.append("}")
+
+    def define(self, values: Iterable[Value]) -> str:
+        return ", ".join(
+            f"%{self.numbers.setdefault(value, len(self.numbers))}: {value.type}"
+            for value in values
+        )
+
+    def refer(self, values: Iterable[Value]) -> str:
+        return ", ".join(f"%{self.numbers.get(value, 'undefined')}" for value in values)
+
+    def body(self, graph: Graph, indent: str) -> None:
+        for node in graph:
+            self.node(node, indent + "  ")
+        self.lines.append(f"{indent}  return({self.refer(graph.results)})")
+
+    def node(self, node: Node, indent: str) -> None:
+        attrs = [f"{name}={self.attr(node.attrs[name])}" for name in node.op.attrs]
+        arguments = ", ".join(filter(None, [self.refer(node.inputs), *attrs]))
+        results = f"{self.define(node.outputs)} = " if node.outputs else ""
+        line = f"{indent}{results}{node.op.name}({arguments})"
+        if self.origins and node.origin:
+            line += f" from {self.attr(node.origin)}"
+        self.line_of[node] = len(self.lines)
+        for name, region in zip(node.op.regions, node.regions, strict=True):
+            self.lines.append(f"{line} {name}({self.define(region.params)}) {{")
+            self.body(region, indent)
+            line = indent + "}"
+        self.lines.append(line)
+
+    def attr(self, attr: Any) -> str:
+        if isinstance(attr, tuple):
+            return f"[{', '.join(map(self.attr, attr))}]"
+        if isinstance(attr, Sym):
+            return f"<{attr}>"
+        if isinstance(attr, np.dtype):
+            return SHORT_NAME[attr]
+        if isinstance(attr, Literal):
+            return self.literal(attr)
+        if isinstance(attr, Function):
+            return _function_name(attr)
+        return json.dumps(attr) if isinstance(attr, str | bool) else repr(attr)
+
+    def literal(self, literal: Literal) -> str:
+        if literal.size <= _MAX_LISTED_ELEMENTS:
+            array = literal.read().ravel()
+            items = array.astype(float) if literal.dtype in FLOATS else array
+            return f"{literal.type}{{{', '.join(map(self.attr, items.tolist()))}}}"
+        if not self.weights:
+            return f"{literal.type}{{...}}"
+        return f'{literal.type}{{"{base64.b64encode(literal.read().tobytes()).decode()}"}}'

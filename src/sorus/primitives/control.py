@@ -1,0 +1,119 @@
+"""Nodes that own or call subgraphs, and the run-time assertion."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from sorus.errors import ExecutionError
+from sorus.ir.dtypes import Array, boolean
+from sorus.ir.graph import Function, Graph, Value
+from sorus.ir.primitive import Checks, Effect, Message, Primitive
+from sorus.ir.types import TensorType
+
+Subgraph: TypeAlias = Callable[..., tuple[Array, ...]]
+_FLAG = TensorType(boolean)
+
+MAX_CALL_DEPTH = 2000
+TOO_DEEP = f"calls are nested more than {MAX_CALL_DEPTH} deep"
+
+
+def _match(checks: Checks, values: Sequence[Value], types: Sequence[TensorType], what: str) -> None:
+    agree = len(values) == len(types) and all(
+        value.type.agrees_with(type_) for value, type_ in zip(values, types, strict=True)
+    )
+    found = ", ".join(str(value.type) for value in values)
+    checks.that(agree, f"{what} are ({found}), not ({', '.join(map(str, types))})")
+
+
+def _if_type(
+    checks: Checks, condition: TensorType, *, then: Graph, otherwise: Graph
+) -> tuple[TensorType, ...]:
+    checks.that(condition.agrees_with(_FLAG), "the condition must be a bool scalar")
+    checks.that(not then.params and not otherwise.params, "branches have no parameters")
+    types = tuple(TensorType(value.dtype, value.shape) for value in then.results)
+    _match(checks, otherwise.results, types, "the results of the second branch")
+    return types
+
+
+if_ = Primitive(
+    "if",
+    ("condition",),
+    _if_type,
+    lambda condition, *, then, otherwise: then() if condition else otherwise(),
+    regions=("then", "otherwise"),
+)
+
+
+def _while_type(
+    checks: Checks, condition: TensorType, *state: TensorType, body: Graph
+) -> tuple[TensorType, ...]:
+    checks.that(condition.agrees_with(_FLAG), "the condition must be a bool scalar")
+    _match(checks, body.params, state, "the parameters of the body")
+    _match(checks, body.results, (_FLAG, *state), "the results of the body")
+    return tuple(TensorType(type_.dtype, type_.shape) for type_ in state)
+
+
+def _while(condition: Array, *state: Array, body: Subgraph) -> tuple[Array, ...]:
+    while condition:
+        results = body(*state)
+        condition, state = results[0], results[1:]
+    return state
+
+
+#: While the condition holds, `body` maps the state to the next condition and the next state.
+while_ = Primitive(
+    "while",
+    ("condition", "state*"),
+    _while_type,
+    _while,
+    regions=("body",),
+    free_inputs=("state",),
+)
+
+
+def _call_type(checks: Checks, *arguments: TensorType, callee: Function) -> tuple[TensorType, ...]:
+    _match(checks, callee.graph.params, arguments, f"the parameters of {callee.name}")
+    return callee.result_types
+
+
+#: A function may call itself, so a call is taken to have effects without looking inside.
+call = Primitive(
+    "call",
+    ("arguments*",),
+    _call_type,
+    lambda *arguments, callee: callee(*arguments),
+    attrs=("callee",),
+    free_inputs=("arguments",),
+    effect=Effect.ORDERED,
+)
+
+
+def _fused_type(checks: Checks, *inputs: TensorType, body: Graph) -> tuple[TensorType, ...]:
+    _match(checks, body.params, inputs, "the parameters of the body")
+    return tuple(TensorType(value.dtype, value.shape) for value in body.results)
+
+
+#: Nodes that run as one kernel. The body reads nothing but its parameters.
+fused = Primitive(
+    "fused",
+    ("inputs*",),
+    _fused_type,
+    lambda *inputs, body: body(*inputs),
+    regions=("body",),
+    free_inputs=("inputs",),
+)
+
+
+def _assert_type(checks: Checks, condition: TensorType, *, message: Message) -> tuple[()]:
+    checks.that(condition.agrees_with(_FLAG), "the condition must be a bool scalar")
+    return ()
+
+
+def _assert(condition: Array, *, message: Message) -> tuple[()]:
+    if not condition:
+        raise ExecutionError("".join(map(str, message)))
+    return ()
+
+
+assert_ = Primitive(
+    "assert", ("condition",), _assert_type, _assert, attrs=("message",), effect=Effect.CHECK
+)

@@ -1,0 +1,260 @@
+"""Operations on each element. Inputs share a dtype and broadcast."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sorus import kernel as kl
+from sorus.ir import dims
+from sorus.ir.dims import Dim
+from sorus.ir.dtypes import (
+    ALL,
+    BITS,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    Array,
+    DType,
+    boolean,
+    f16,
+    f64,
+    i32,
+)
+from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
+from sorus.ir.types import TensorType
+from sorus.kernel import math as vector_math
+from sorus.primitives.shapes import implicit_broadcast
+
+_SAMPLES = {
+    1: [Sample([(3, 37)]), Sample([()]), Sample([(0, 2)])],
+    2: [Sample([(3, 37), (3, 37)]), Sample([(2, 1, 9), (5, 1)]), Sample([(), (0,)])],
+}
+
+
+def _elementwise(
+    name: str,
+    inputs: str,
+    dtypes: frozenset[DType],
+    reference: Callable[..., Any],
+    scalar: Callable[..., kl.Val],
+    on_sizes: Callable[..., Dim] | None = None,
+    *,
+    returns: DType | None = None,
+    commutative: bool = False,
+    costly: bool = False,
+) -> Primitive:
+    def type_rule(checks: Checks, *types: TensorType) -> TensorType:
+        shape = implicit_broadcast(checks, *(type_.shape for type_ in types))
+        return TensorType(types[0].dtype if returns is None else returns, shape)
+
+    return Primitive(
+        name,
+        tuple(inputs),
+        type_rule,
+        reference,
+        dtypes=dtypes,
+        fusion=Fusion.ELEMENTWISE,
+        commutative=commutative,
+        symbolic=np.frompyfunc(on_sizes, len(inputs), 1) if on_sizes else None,
+        scalar=scalar,
+        costly=costly,
+        samples=_SAMPLES[len(inputs)],
+    )
+
+
+def _function(name: str, in_float64: Callable[[Array], Array]) -> Primitive:
+    """A function of one float, which the vector math library has under the same name."""
+    return _elementwise(
+        name,
+        "x",
+        FLOATS,
+        lambda x: in_float64(x.astype(f64)).astype(x.dtype),
+        getattr(vector_math, name),
+        costly=True,
+    )
+
+
+def _truncated_quotient(x: Array, y: Array) -> Array:
+    return np.asarray(np.floor_divide(x - np.fmod(x, y), y))
+
+
+def _truncated_size(x: Dim, y: Dim) -> Dim:
+    def sign(dim: Dim) -> Dim:
+        return dims.ifzero(dims.minimum(dim, 0), 1, -1)
+
+    return _quotient_size(dims.maximum(x, -x), dims.maximum(y, -y)) * sign(x) * sign(y)
+
+
+def _quotient_size(x: Dim, y: Dim) -> Dim:
+    return dims.ifzero(y, 0, dims.floordiv(x, y))
+
+
+def _power(x: Array, y: Array) -> Array:
+    if x.dtype not in INTEGERS:
+        return np.asarray(np.power(x, y))
+    # NumPy refuses a negative power of an integer. ONNX truncates the real result.
+    return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y & 1), 0), x ** np.maximum(y, 0))
+
+
+def _remainder(x: kl.Val, y: kl.Val) -> kl.Val:
+    if not x.is_float:
+        return kl.floored_divmod(x, y)[1]
+    rest = vector_math.fmod(x, y)
+    adjusted = kl.select((rest < 0) != (y < 0), rest + y, rest)
+    return kl.select(rest == 0, kl.copysign(0.0, y), adjusted)
+
+
+def _fmod(x: kl.Val, y: kl.Val) -> kl.Val:
+    return vector_math.fmod(x, y) if x.is_float else kl.truncated_divmod(x, y)[1]
+
+
+def _sign(x: kl.Val) -> kl.Val:
+    one = kl.const(1, x.dtype)
+    return kl.select(x > 0, one, kl.select(x < 0, -one, kl.select(x == 0, 0, x)))
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), f64)
+
+
+def _gelu_tanh(x: Array) -> Array:
+    return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))))
+
+
+def _at_most(x: Dim, y: Dim) -> Dim:
+    return dims.ifzero(dims.maximum(x - y, 0), 1, 0)
+
+
+add = _elementwise("add", "xy", NUMBERS, np.add, operator.add, operator.add, commutative=True)
+sub = _elementwise("sub", "xy", NUMBERS, np.subtract, operator.sub, operator.sub)
+mul = _elementwise("mul", "xy", NUMBERS, np.multiply, operator.mul, operator.mul, commutative=True)
+div = _elementwise("div", "xy", FLOATS, np.divide, operator.truediv)
+pow_ = _elementwise("pow", "xy", NUMBERS, _power, vector_math.power, costly=True)
+neg = _elementwise("neg", "x", NUMBERS, np.negative, operator.neg, operator.neg)
+abs_ = _elementwise("abs", "x", NUMBERS, np.abs, kl.absolute, lambda x: dims.maximum(x, -x))
+sign = _elementwise("sign", "x", NUMBERS, np.sign, _sign)
+maximum = _elementwise("maximum", "xy", ALL, np.maximum, kl.maximum, dims.maximum, commutative=True)
+minimum = _elementwise("minimum", "xy", ALL, np.minimum, kl.minimum, dims.minimum, commutative=True)
+
+# An integer divided by zero gives 0, as in NumPy.
+floor_div = _elementwise(
+    "floor_div",
+    "xy",
+    INTEGERS,
+    np.floor_divide,
+    lambda x, y: kl.floored_divmod(x, y)[0],
+    _quotient_size,
+)
+trunc_div = _elementwise(
+    "trunc_div",
+    "xy",
+    INTEGERS,
+    _truncated_quotient,
+    lambda x, y: kl.truncated_divmod(x, y)[0],
+    _truncated_size,
+)
+remainder = _elementwise(
+    "remainder",
+    "xy",
+    NUMBERS,
+    np.remainder,
+    _remainder,
+    lambda x, y: dims.ifzero(y, 0, x - dims.floordiv(x, y) * y),
+)
+fmod = _elementwise("fmod", "xy", NUMBERS, np.fmod, _fmod)
+
+sqrt = _elementwise("sqrt", "x", FLOATS, np.sqrt, kl.sqrt)
+floor = _elementwise("floor", "x", FLOATS, np.floor, kl.floor)
+ceil = _elementwise("ceil", "x", FLOATS, np.ceil, kl.ceil)
+rint = _elementwise("rint", "x", FLOATS, np.rint, kl.rint)
+
+exp = _function("exp", np.exp)
+expm1 = _function("expm1", np.expm1)
+log = _function("log", np.log)
+log1p = _function("log1p", np.log1p)
+sin = _function("sin", np.sin)
+cos = _function("cos", np.cos)
+tanh = _function("tanh", np.tanh)
+erf = _function("erf", _erf)
+sigmoid = _function("sigmoid", lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
+gelu = _function("gelu", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))))
+gelu_tanh = _function("gelu_tanh", _gelu_tanh)
+
+equal = _elementwise(
+    "equal",
+    "xy",
+    ALL,
+    np.equal,
+    operator.eq,
+    lambda x, y: dims.ifzero(x - y, 1, 0),
+    returns=boolean,
+    commutative=True,
+)
+not_equal = _elementwise(
+    "not_equal",
+    "xy",
+    ALL,
+    np.not_equal,
+    operator.ne,
+    lambda x, y: dims.ifzero(x - y, 0, 1),
+    returns=boolean,
+    commutative=True,
+)
+less = _elementwise(
+    "less", "xy", ALL, np.less, operator.lt, lambda x, y: _at_most(x + 1, y), returns=boolean
+)
+less_equal = _elementwise(
+    "less_equal", "xy", ALL, np.less_equal, operator.le, _at_most, returns=boolean
+)
+
+# Logical on bool, and bitwise on integers.
+and_ = _elementwise("and", "xy", BITS, np.bitwise_and, operator.and_, commutative=True)
+or_ = _elementwise("or", "xy", BITS, np.bitwise_or, operator.or_, commutative=True)
+xor = _elementwise("xor", "xy", BITS, np.bitwise_xor, operator.xor, commutative=True)
+not_ = _elementwise("not", "x", BITS, np.invert, operator.invert)
+
+#: The same elements in new memory. With another layout on its result, this is a conversion.
+copy = _elementwise("copy", "x", ALL, np.copy, lambda x: x, lambda x: x)
+
+
+def _where_type(checks: Checks, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+    checks.that(condition.dtype == boolean, "the condition must be bool")
+    return TensorType(x.dtype, implicit_broadcast(checks, condition.shape, x.shape, y.shape))
+
+
+where = Primitive(
+    "where",
+    ("condition", "x", "y"),
+    _where_type,
+    np.where,
+    free_inputs=("condition",),
+    fusion=Fusion.ELEMENTWISE,
+    symbolic=np.frompyfunc(lambda condition, x, y: dims.ifzero(condition, y, x), 3, 1),
+    scalar=kl.select,
+    samples=[Sample([(3, 1), (3, 19), (19,)], given={0: np.array([[True], [False], [True]])})],
+)
+
+
+def _cast_type(checks: Checks, x: TensorType, *, dtype: DType) -> TensorType:
+    checks.that(dtype in ALL, f"{dtype} is not a supported dtype")
+    return TensorType(dtype, x.shape)
+
+
+def _cast_sizes(x: Array, *, dtype: DType) -> Any:
+    return np.frompyfunc(lambda dim: dims.ifzero(dim, 0, 1), 1, 1)(x) if dtype == boolean else x
+
+
+cast = Primitive(
+    "cast",
+    ("x",),
+    _cast_type,
+    lambda x, *, dtype: x.astype(dtype),
+    attrs=("dtype",),
+    fusion=Fusion.ELEMENTWISE,
+    symbolic=_cast_sizes,
+    scalar=kl.cast,
+    samples=[Sample([(21,)], {"dtype": dtype}) for dtype in (boolean, i32, f16, f64)],
+)

@@ -1,0 +1,227 @@
+"""Operations that move, select or count elements, and do no arithmetic on them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sorus.errors import ExecutionError
+from sorus.ir import dims
+from sorus.ir.dims import Dim, Shape
+from sorus.ir.dtypes import INTEGERS, Array, i64
+from sorus.ir.primitive import Checks, Fusion, Message, Primitive, Sample, describe
+from sorus.ir.types import TensorType
+from sorus.primitives.shapes import aligned, check_axes, with_size
+
+
+def _view(
+    name: str,
+    attrs: tuple[str, ...],
+    type_rule: Callable[..., TensorType],
+    reference: Callable[..., Array],
+    samples: Sequence[Sample],
+) -> Primitive:
+    return Primitive(
+        name,
+        ("x",),
+        type_rule,
+        reference,
+        attrs=attrs,
+        fusion=Fusion.VIEW,
+        symbolic=reference,
+        samples=samples,
+    )
+
+
+def _reshape_type(checks: Checks, x: TensorType, *, shape: Shape) -> TensorType:
+    checks.shape(shape)
+    message = "can't reshape ", *describe(x.shape), " to ", *describe(shape)
+    checks.equal(x.size, dims.product(shape), *message)
+    return TensorType(x.dtype, shape)
+
+
+reshape = _view(
+    "reshape",
+    ("shape",),
+    _reshape_type,
+    lambda x, *, shape: x.reshape(shape),
+    [Sample([(2, 3, 4)], {"shape": (6, 4)}), Sample([(0, 3)], {"shape": (5, 0)})],
+)
+
+
+def _transpose_type(checks: Checks, x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
+    checks.that(sorted(perm) == list(range(x.rank)), f"{list(perm)} doesn't permute the axes")
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in perm))
+
+
+transpose = _view(
+    "transpose",
+    ("perm",),
+    _transpose_type,
+    lambda x, *, perm: x.transpose(perm),
+    [Sample([(11, 19)], {"perm": (1, 0)}), Sample([(2, 3, 4, 5)], {"perm": (0, 2, 1, 3)})],
+)
+
+
+def _broadcast_type(checks: Checks, x: TensorType, *, shape: Shape) -> TensorType:
+    checks.shape(shape)
+    message = "can't broadcast ", *describe(x.shape), " to ", *describe(shape)
+    checks.at_least(len(shape), x.rank, *message)
+    for have, want in zip(aligned(x.shape, len(shape)), shape, strict=True):
+        checks.zero(dims.ifzero(have - 1, 0, have - want), *message)
+    return TensorType(x.dtype, shape)
+
+
+#: Whether a symbolic size is 1, and so stretches, is decided at run time.
+broadcast = _view(
+    "broadcast",
+    ("shape",),
+    _broadcast_type,
+    lambda x, *, shape: np.broadcast_to(x, shape),
+    [Sample([(3, 1)], {"shape": (2, 3, 10)}), Sample([(1,)], {"shape": (0,)})],
+)
+
+
+def _slice_type(
+    checks: Checks, x: TensorType, *, starts: Shape, shape: Shape, steps: tuple[int, ...]
+) -> TensorType:
+    checks.that(len(starts) == len(shape) == len(steps) == x.rank, "each axis needs one entry")
+    checks.that(all(steps), "a step is zero")
+    checks.shape(shape)
+    for size, start, count, step in zip(x.shape, starts, shape, steps, strict=True):
+        last = start + (count - 1) * step
+        low, high = (start, last) if step > 0 else (last, start)
+        outside = dims.ifzero(count, 0, dims.maximum(-low, high + 1 - size, 0))
+        checks.zero(outside, "elements ", low, " to ", high, " leave an axis of size ", size)
+    return TensorType(x.dtype, shape)
+
+
+def _slice(x: Array, *, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> Array:
+    for axis, (start, count, step) in enumerate(zip(starts, shape, steps, strict=True)):
+        before = (slice(None),) * axis
+        x = x[(*before, slice(start, None, step))][(*before, slice(count))]
+    return x
+
+
+#: On each axis, `shape` elements from `starts`, `steps` apart. Nothing is clamped.
+slice_ = _view(
+    "slice",
+    ("starts", "shape", "steps"),
+    _slice_type,
+    _slice,
+    [
+        Sample([(5, 30)], {"starts": (1, 2), "shape": (3, 20), "steps": (1, 1)}),
+        Sample([(5, 30)], {"starts": (4, 29), "shape": (3, 10), "steps": (-2, -3)}),
+    ],
+)
+
+
+def _concat_type(checks: Checks, first: TensorType, *rest: TensorType, axis: int) -> TensorType:
+    check_axes(checks, [axis], first.rank)
+    for part in rest:
+        checks.that(part.rank == first.rank, "the ranks differ")
+        message = "can't join ", *describe(first.shape), " and ", *describe(part.shape)
+        for other in set(range(first.rank)) - {axis}:
+            checks.equal(first.shape[other], part.shape[other], *message, f" on axis {axis}")
+    length = dims.total(part.shape[axis] for part in (first, *rest))
+    return TensorType(first.dtype, with_size(first.shape, axis, length))
+
+
+def _concat(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+concat = Primitive(
+    "concat",
+    ("first", "rest*"),
+    _concat_type,
+    _concat,
+    attrs=("axis",),
+    symbolic=_concat,
+    samples=[Sample([(2, 9), (2, 0), (2, 3)], {"axis": 1}), Sample([(1, 4), (3, 4)], {"axis": 0})],
+)
+
+
+def _pad_type(
+    checks: Checks, x: TensorType, value: TensorType, *, low: Shape, high: Shape
+) -> TensorType:
+    checks.that(value.rank == 0, "the value must be a scalar")
+    checks.that(len(low) == len(high) == x.rank, "each axis needs one entry")
+    for amount in (*low, *high):
+        checks.at_least(amount, 0, "the padding ", amount, " is negative")
+    return TensorType(x.dtype, tuple(map(dims.total, zip(low, x.shape, high, strict=True))))
+
+
+def padded(x: Array, value: Any, *, low: Sequence[int], high: Sequence[int]) -> Array:
+    result = np.full([sum(sizes) for sizes in zip(low, x.shape, high, strict=True)], value, x.dtype)
+    result[tuple(slice(a, a + size) for a, size in zip(low, x.shape, strict=True))] = x
+    return result
+
+
+pad = Primitive(
+    "pad",
+    ("x", "value"),
+    _pad_type,
+    padded,
+    attrs=("low", "high"),
+    samples=[
+        Sample([(2, 3, 9), ()], {"low": (0, 1, 2), "high": (1, 0, 3)}),
+        Sample([(0,), ()], {"low": (1,), "high": (1,)}),
+    ],
+)
+
+
+def _gather_type(checks: Checks, x: TensorType, indices: TensorType, *, axis: int) -> TensorType:
+    check_axes(checks, [axis], x.rank)
+    checks.that(indices.dtype in INTEGERS, "the indices must be integers")
+    return TensorType(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def bad_index(index: Dim, axis: int, size: Dim) -> Message:
+    return "index ", index, f" is out of range for axis {axis}, which has size ", size
+
+
+def _gather(x: Array, indices: Array, *, axis: int) -> Array:
+    size = x.shape[axis]
+    bad = indices[(indices < -size) | (indices >= size)]
+    if bad.size:
+        raise ExecutionError("".join(map(str, bad_index(int(bad[0]), axis, size))))
+    return np.asarray(np.take(x, indices.astype(i64), axis))
+
+
+def _gather_sizes(x: Array, indices: Array, *, axis: int) -> Array | None:
+    size = x.shape[axis]
+    valid = all(isinstance(index, int) and -size <= index < size for index in indices.flat)
+    return np.take(x, indices.astype(i64), axis) if valid else None
+
+
+#: NumPy's `take`: a negative index counts from the end, and one out of range is an error.
+gather = Primitive(
+    "gather",
+    ("x", "indices"),
+    _gather_type,
+    _gather,
+    attrs=("axis",),
+    free_inputs=("indices",),
+    symbolic=_gather_sizes,
+    samples=[
+        Sample([(5, 19), (2, 2)], {"axis": 0}, {1: np.array([[4, -5], [0, -1]])}),
+        Sample([(2, 5, 3), ()], {"axis": 1}, {1: np.array(3, np.int32)}),
+        Sample([(3, 4), (6,)], {"axis": 1}, {1: np.array([3, 0, 1, 1, 2, 0], np.uint8)}),
+    ],
+)
+
+
+def _iota_type(checks: Checks, *, size: Dim) -> TensorType:
+    checks.shape([size])
+    return TensorType(i64, (size,))
+
+
+iota = Primitive(
+    "iota",
+    (),
+    _iota_type,
+    lambda *, size: np.arange(size, dtype=i64),
+    attrs=("size",),
+    samples=[Sample([], {"size": 2001})],
+)
