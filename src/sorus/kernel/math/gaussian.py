@@ -1,0 +1,47 @@
+"""erf, and the activations that are built on the normal distribution."""
+
+import math
+from collections.abc import Sequence
+
+from sorus.kernel.arithmetic import absolute, copysign, fma, greater, lesser
+from sorus.kernel.math.coefficients import ERF, ERFC, GELU_TAIL, GELU_TANH_TAIL, LOG_ERFC
+from sorus.kernel.math.exponential import exp_nonpositive, sigmoid
+from sorus.kernel.math.polynomial import polynomial, positive_ratio
+from sorus.kernel.values import Val, f32, select
+
+
+def erf(x: Val) -> Val:
+    size = absolute(x)
+    near_zero = fma(size, polynomial(x * x, ERF[x.dtype]), size)
+    if x.dtype == f32:
+        root = positive_ratio(size, *ERFC)
+        near_one = fma(-root, root, 1.0)
+    else:
+        near_one = 1.0 - exp_nonpositive(polynomial(lesser(5.0, size - 1.0), LOG_ERFC[x.dtype]))
+    return copysign(select(size < 1.0, near_zero, near_one), x)
+
+
+def gelu(x: Val) -> Val:
+    """0.5 x (1 + erf(x / sqrt(2))), with an error that is small beside |x|."""
+    if x.dtype == f32:
+        return _relu_minus_tail(x, *GELU_TAIL)
+    return x * fma(erf(x * math.sqrt(0.5)), 0.5, 0.5)
+
+
+def gelu_tanh(x: Val) -> Val:
+    """0.5 x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))), with an error that is small beside |x|."""
+    if x.dtype == f32:
+        return _relu_minus_tail(x, *GELU_TANH_TAIL)
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * sigmoid(x * fma(x * x, 0.044715 * slope, slope))
+
+
+def _relu_minus_tail(x: Val, numerator: Sequence[float], denominator: Sequence[float]) -> Val:
+    """x F(x) for a symmetric distribution F, as max(x, 0) - |x| F(-|x|).
+
+    F(-|x|) is the square of the given ratio.
+    """
+    # Only positive x is clamped: inf gives inf, and -inf gives the NaN that the formula does.
+    size = absolute(lesser(16.0, x))
+    root = positive_ratio(size, numerator, denominator)
+    return fma(-size, root * root, greater(-0.0, x))
