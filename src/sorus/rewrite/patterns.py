@@ -32,8 +32,9 @@ class Pattern:
         return replace(self, guards=(*self.guards, guard))
 
     def used_once(self) -> Pattern:
-        """Match only if the value has one user, so that replacing the match removes it."""
-        return self.where(lambda value: len(value.users) == 1)
+        """Match only if the value has one user, in the graph that computes it. Replacing the
+        match then removes the value, and moves no work into a loop."""
+        return self.where(_has_one_local_user)
 
     def could_be(self, op: Primitive) -> bool:
         return True
@@ -84,6 +85,15 @@ class _Alternatives(Pattern):
     def _structure(self, value: Value, so_far: Match) -> Iterator[Match]:
         for option in self.options:
             yield from option.matches(value, so_far)
+
+
+def _has_one_local_user(value: Value) -> bool:
+    if len(value.users) != 1:
+        return False
+    (user,) = value.users
+    return value.node is None or value.node.graph is (
+        user.graph if isinstance(user, Node) else user
+    )
 
 
 def _match_all(

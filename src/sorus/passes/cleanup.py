@@ -1,0 +1,85 @@
+"""Remove repeated and unused work. Both passes are linear, and respect effects."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from sorus import primitives as P
+from sorus.ir.graph import Function, Graph, Module, Node, User, Value
+from sorus.ir.primitive import Effect
+
+
+def eliminate_common(module: Module) -> None:
+    """Replace each node that repeats one which always runs before it."""
+    replacements: dict[Value, Value] = {}
+    for graph in module.graphs:
+        _merge_repeats(graph, {}, replacements)
+
+
+def _merge_repeats(
+    graph: Graph, earlier: dict[Hashable, Node], replacements: dict[Value, Value]
+) -> None:
+    # Each user is updated once, when it is reached. `replace_with` would go through all the
+    # operands of a wide node for each one that is merged.
+    def update(user: User) -> None:
+        if any(value in replacements for value in user.operands):
+            user.set_operands([replacements.get(value, value) for value in user.operands])
+
+    own_keys = []
+    for node in graph:
+        update(node)
+        for region in node.regions:
+            _merge_repeats(region, {} if node.op is P.fused else earlier, replacements)
+        if node.regions or node.op.binds or node.op.effect is Effect.ORDERED:
+            continue
+        key = _node_key(node)
+        first = earlier.setdefault(key, node)
+        if first is node:
+            own_keys.append(key)
+            continue
+        for repeat, kept in zip(node.outputs, first.outputs, strict=True):
+            replacements[repeat] = kept
+            kept.name = kept.name or repeat.name
+        node.erase()
+    update(graph)
+    for key in own_keys:
+        del earlier[key]
+
+
+def _node_key(node: Node) -> Hashable:
+    if node.op is P.require:
+        return node.op, node.attrs["zero"]
+    inputs = tuple(sorted(node.inputs, key=id)) if node.op.commutative else node.inputs
+    attrs = tuple(_attr_key(node.attrs[name]) for name in node.op.attrs)
+    return node.op, inputs, attrs, tuple(value.type.layout for value in node.outputs)
+
+
+def _attr_key(attr: Any) -> object:
+    """Python holds 0.0 equal to -0.0, and 1 to 1.0 and True. Their keys differ."""
+    if isinstance(attr, tuple):
+        return tuple(map(_attr_key, attr))
+    return type(attr), repr(attr) if isinstance(attr, float | np.floating) else attr
+
+
+def eliminate_dead(module: Module) -> None:
+    """Remove the nodes that have neither users nor effects, and the functions never called."""
+    called: set[Function] = set()
+    pending = [module.main]
+    while pending:
+        graph = pending.pop()
+        _sweep(graph)
+        for attr in (attr for node in graph.walk() for attr in node.attrs.values()):
+            if isinstance(attr, Function) and attr not in called:
+                called.add(attr)
+                pending.append(attr.graph)
+    module.functions = [function for function in module.functions if function in called]
+
+
+def _sweep(graph: Graph) -> None:
+    for node in reversed(list(graph)):
+        if node.is_dead:
+            node.erase()
+        else:
+            for region in node.regions:
+                _sweep(region)

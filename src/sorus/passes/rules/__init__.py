@@ -1,0 +1,1 @@
+"""The built-in rewrite rules, in files by theme. Each file lists its own in `RULES`."""
