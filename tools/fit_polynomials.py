@@ -2,7 +2,7 @@
 
     python tools/fit_polynomials.py > src/sorus/kernel/math/coefficients.py
 
-It needs mpmath. The largest error of each fit, before rounding, is written beside it.
+It needs mpmath. The largest weighted error of each fit, before rounding, is written beside it.
 """
 
 import itertools
@@ -90,7 +90,12 @@ def of_square(function: Function, weight: Function, high: float) -> Problem:
 
 def square_root_of(tail: Function, low: float, high: float) -> Problem:
     """A fit whose square has a small absolute error. The root decays slowly enough to fit."""
-    return Problem(lambda a: mp.sqrt(tail(a)), lambda a: 2 * mp.sqrt(tail(a)), low, high)
+
+    def weight(a: mp.mpf) -> mp.mpf:
+        # Rounding errs most where the tail is large, which leaves less room for the fit there.
+        return 2 * mp.sqrt(tail(a)) * (1 + 3 * tail(a))
+
+    return Problem(lambda a: mp.sqrt(tail(a)), weight, low, high)
 
 
 def gelu_tanh_tail(a: mp.mpf) -> mp.mpf:
@@ -127,7 +132,7 @@ POLYNOMIALS = {
 }
 
 # Name: (what N / D is for, the problem, the degrees of N and D, the value of D at zero). That
-# value puts N and D just under a power of two where it matters, since rounding costs least there.
+# value puts N just under 1 where the tail is largest, since rounding costs least there.
 TAILS = {
     "ERFC": ("erfc(a), a >= 1", square_root_of(mp.erfc, 1, 3.8), (3, 5), 1),
     "GELU_TAIL": (
@@ -140,7 +145,7 @@ TAILS = {
         "(1 - tanh(sqrt(2 / pi) (a + 0.044715 a^3))) / 2, a >= 0",
         square_root_of(gelu_tanh_tail, 0, 4.9),
         (3, 6),
-        1.35,
+        1.40625,
     ),
 }
 

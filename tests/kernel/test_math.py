@@ -6,12 +6,12 @@ import re
 import numpy as np
 import pytest
 from scipy import special
+from support.native import RUNNABLE_TARGETS, map_lanes
 
 from sorus import kernel as kl
 from sorus.kernel import math
 from sorus.native import llvm
 from sorus.native.target import NAMED_TARGETS
-from support.native import RUNNABLE_TARGETS, map_lanes
 
 FLOATS = [np.float32, np.float64]
 SAMPLES = 30_000
@@ -66,8 +66,8 @@ ORACLES = {
 ULP_BOUNDS = {
     "exp": (2.5, 1.5),
     "expm1": (2, 2),
-    "log": (1.5, 1.5),
-    "log1p": (1.5, 1.5),
+    "log": (1, 1.5),
+    "log1p": (1, 1.5),
     "tanh": (3, 3),
     "sigmoid": (4, 3),
     "erf": (2.5, 2),
@@ -75,7 +75,7 @@ ULP_BOUNDS = {
     "cos": (2, 2.5),
 }
 POWER_ULP_BOUNDS = (0.51, 2)
-GELU_BOUNDS = (2.5e-7, 4e-16)
+GELU_BOUNDS = (2.4e-7, 4e-16)
 
 
 def special_values(dtype):
