@@ -53,7 +53,7 @@ def cast(value: Val, dtype: DTypeLike) -> Val:
     dtype = np.dtype(dtype)
     source = value.dtype
     if is_half(dtype):
-        return from_half_bits(to_half_bits(_to_float32_for_half(value, dtype), dtype), dtype)
+        return from_half_bits(to_half_bits(_to_float32_for_half(value), dtype), dtype)
     if source == dtype:
         return value
     if dtype == boolean:
@@ -81,9 +81,15 @@ def _float_to_integer(value: Val, dtype: DType) -> Val:
     return frozen("fptosi", i64 if dtype in (i64, u32) else i32)
 
 
-def _to_float32_for_half(value: Val, dtype: DType) -> Val:
+def _to_float32_for_half(value: Val) -> Val:
+    if value.dtype in (i64, u64):
+        # Bits that float64 would round away are folded into the lowest one that it keeps.
+        folded = (value | ((value & 0x7FF) + 0x7FF)) & ~0x7FF
+        value = cast(select(absolute(value) < 1 << 53, value, folded), f64)
+    elif value.dtype in (i32, u32):
+        value = cast(value, f64)
     narrow = cast(value, f32)
-    if value.dtype != f64 or dtype != np.float16:
+    if value.dtype != f64:
         return narrow
     # NumPy rounds once. Rounding to odd on the way keeps the second rounding from erring.
     back = cast(narrow, f64)

@@ -43,6 +43,10 @@ def first_lanes(count: Index, lanes: int) -> Val:
 def fold_lanes(vector: Val, combine: Callable[[Val, Val], Val]) -> Val:
     """Combine all lanes into one scalar, as a balanced tree."""
     while vector.lanes > 1:
+        if vector.lanes % 2:
+            last = vector.lanes - 1
+            rest = fold_lanes(shuffle(vector, vector, range(last)), combine)
+            return combine(rest, lane(vector, last))
         half = vector.lanes // 2
         low = shuffle(vector, vector, range(half))
         vector = combine(low, shuffle(vector, vector, range(half, 2 * half)))
@@ -58,6 +62,8 @@ def any_lane(mask: Val) -> Val:
 def transpose(rows: Sequence[Val]) -> list[Val]:
     """Transpose a square of vectors by swapping ever smaller off-diagonal blocks."""
     size = len(rows)
+    if size & (size - 1) or any(row.lanes != size for row in rows):
+        raise TypeError("`transpose` takes a square whose side is a power of two")
     result = list(rows)
     block = size // 2
     while block:
