@@ -1,0 +1,48 @@
+"""Files on the Hugging Face Hub, named hf://owner/repo/path/in/repo."""
+
+import posixpath
+from pathlib import Path
+
+from sorus.errors import ModelError, UnsupportedError
+
+SCHEME = "hf://"
+
+
+class HubFile:
+    """A file in the local hub cache, which is downloaded if it isn't there or is out of date."""
+
+    def __init__(self, url: str) -> None:
+        parts = url.removeprefix(SCHEME).split("/")
+        if len(parts) < 3 or any(part in ("", ".", "..") for part in parts):
+            raise ModelError(f"{url!r} must have the form hf://owner/repo/path/in/repo")
+        self._repo, self._name = "/".join(parts[:2]), "/".join(parts[2:])
+        self.path = _download(self._repo, self._name, None)
+        # The cache keeps a file at snapshots/<commit>/<path in the repository>.
+        self._commit = Path(self.path).parents[len(parts) - 3].name
+
+    def sibling(self, location: str) -> str:
+        """The local path of a file that lies at `location` from this one, in the same commit."""
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(self._name), location))
+        return _download(self._repo, name, self._commit)
+
+
+def _download(repo: str, name: str, revision: str | None) -> str:
+    url = f"{SCHEME}{repo}/{name}"
+    try:
+        from huggingface_hub import errors, hf_hub_download
+    except ImportError:
+        raise UnsupportedError(f"{url!r} needs the `hub` extra: pip install 'sorus[hub]'") from None
+    try:
+        # With no connection, this falls back to the cache by itself.
+        return hf_hub_download(repo, name, revision=revision)
+    except errors.LocalEntryNotFoundError:
+        problem = "the Hugging Face Hub can't be reached, and the file is not in the local cache"
+    except errors.GatedRepoError:
+        problem = f"{repo!r} is gated: ask for access on its page, then run `hf auth login`"
+    except errors.RepositoryNotFoundError:
+        problem = f"there is no repository {repo!r}, or it is private and needs `hf auth login`"
+    except errors.EntryNotFoundError:
+        problem = f"the repository {repo!r} has no file {name!r}"
+    except Exception as error:  # The HTTP client's errors share no narrower base.
+        raise ModelError(f"can't download {url!r}: {error}") from error
+    raise ModelError(f"can't download {url!r}: {problem}")
