@@ -86,8 +86,10 @@ def _real(path: str | Path) -> Path:
 
 
 def _share_blobs(model: Path, data: Path) -> bool:
-    """Whether both lie in one `blobs` folder, where the Hugging Face cache's links lead."""
-    return model.parent == data.parent and model.parent.name == "blobs"
+    """Whether both are blobs of one Hugging Face cache, where the links of a snapshot lead. A
+    blob is at <cache>/<repository>/blobs/<hash> or at <cache>/blobs/<prefix>/<hash>."""
+    are_blobs = all("blobs" in path.parts[-3:-1] for path in (model, data))
+    return are_blobs and model.parts[:-3] == data.parts[:-3]
 
 
 def _serialized(model: bytes | bytearray | memoryview | Serializable) -> bytes:

@@ -21,7 +21,7 @@ class Schema:
         self._outputs = schema.outputs
         self._input_counts = schema.min_input, schema.max_input
         self._output_counts = schema.min_output, schema.max_output
-        attributes = schema.attributes
+        attributes: dict[str, Any] = schema.attributes
         self._attribute_types = {name: item.type.name for name, item in attributes.items()}
         self._required = [name for name, item in attributes.items() if item.required]
         self.defaults = {

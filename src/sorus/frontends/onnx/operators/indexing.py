@@ -72,25 +72,24 @@ def slice_(
     return x
 
 
-def _clamped(index: Dim, size: Dim, low: int, high: Dim) -> Dim:
-    """An index that may count from the end, brought up to `low` and then down to `high`."""
+def _position(index: Dim, size: Dim) -> Dim:
+    """An index that may count from the end. The huge ones that mean "all the way" become plain."""
     if isinstance(index, int) and abs(index) >= dims.MAX_SIZE:
-        return high if index > 0 else dims.minimum(low, high)
-    return dims.minimum(dims.maximum(if_negative(index, index + size, index), low), high)
+        return size if index > 0 else -1
+    return if_negative(index, index + size, index)
 
 
 def _span(ops: NodeOps, size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
-    """The first index of a slice, and how many elements it has."""
-
-    def position(index: Dim, least_backward: int) -> Dim:
-        forward = _clamped(index, size, 0, size)
-        backward = _clamped(index, size, least_backward, size - 1)
-        return ops.shortened(if_negative(step, backward, forward) + 1) - 1
-
-    first, stop = position(start, 0), position(end, -1)
-    distance = dims.maximum(if_negative(step, first - stop, stop - first), 0)
+    """The first index of a slice, and how many elements it has. Where the specification clamps
+    only to make a slice empty, this clamps the count, so that x[1:] and x[:-1] get one size."""
+    first, stop = ops.shortened(dims.maximum(_position(start, size), 0)), _position(end, size)
+    backward = ops.shortened(if_negative(step, 1, 0))
+    top = dims.minimum(first, size - 1)
+    distance = dims.ifzero(backward, dims.minimum(stop, size) - first, top - dims.maximum(stop, -1))
+    if distance != size:
+        distance = ops.shortened(dims.maximum(distance, 0))
     stride = ops.shortened(dims.minimum(dims.maximum(step, -step), dims.MAX_SIZE))
-    return first, ops.settled(dims.ceildiv(ops.shortened(distance), stride))
+    return dims.ifzero(backward, first, top), ops.settled(dims.ceildiv(distance, stride))
 
 
 def _strided(ops: NodeOps, x: Value, axis: int, first: Dim, count: Dim, step: Dim) -> Value:

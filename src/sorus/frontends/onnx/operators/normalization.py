@@ -25,8 +25,12 @@ def softmax(ops: NodeOps, x: Value, *, axis: int) -> Value:
 def log_softmax(ops: NodeOps, x: Value, *, axis: int) -> Value:
     axes, wide = _softmax_axes(ops, x, axis), ops.cast(x, accumulator(x.dtype))
     shifted = ops.apply(P.sub, wide, ops.emit(P.reduce_max, wide, axes=axes))
-    total = ops.emit(P.reduce_sum, ops.apply(P.exp, shifted), axes=axes)
-    return ops.cast(ops.apply(P.sub, shifted, ops.apply(P.log, total)), x.dtype)
+    # The greatest element adds exactly 1 to the sum. Kept apart, it can't swamp the tiny terms.
+    is_greatest = ops.apply(P.equal, shifted, 0)
+    lesser = ops.apply(P.where, is_greatest, 0, ops.apply(P.exp, shifted))
+    ties = ops.apply(P.sub, ops.emit(P.reduce_sum, ops.cast(is_greatest, wide.dtype), axes=axes), 1)
+    rest = ops.apply(P.add, ops.emit(P.reduce_sum, lesser, axes=axes), ties)
+    return ops.cast(ops.apply(P.sub, shifted, ops.apply(P.log1p, rest)), x.dtype)
 
 
 @converts("BatchNormalization")
