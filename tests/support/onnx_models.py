@@ -70,6 +70,8 @@ def _on_session(source):
 
 #: Each takes a model and gives a function from a dict of inputs to a list of outputs.
 ENGINES = {"reference": _on_reference}
+if "InferenceSession" in sorus.__all__:
+    ENGINES["session"] = _on_session
 
 
 def assert_matches(actual, expected, rtol=1e-5, atol=1e-6):

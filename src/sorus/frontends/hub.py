@@ -36,7 +36,7 @@ def _download(repo: str, name: str, revision: str | None) -> str:
         # With no connection, this falls back to the cache by itself.
         return hf_hub_download(repo, name, revision=revision)
     except errors.LocalEntryNotFoundError:
-        problem = "the Hugging Face Hub can't be reached, and the file is not in the local cache"
+        problem = "the Hub can't be reached or won't serve it, and it is not in the local cache"
     except errors.GatedRepoError:
         problem = f"{repo!r} is gated: ask for access on its page, then run `hf auth login`"
     except errors.RepositoryNotFoundError:
