@@ -208,7 +208,7 @@ def test_hub_offline(load, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     check_adds(load, "hf://owner/repo/onnx/model.onnx")
-    with pytest.raises(ModelError, match="can't be reached.* not in the local cache"):
+    with pytest.raises(ModelError, match=r"can't be reached.* not in the local cache"):
         ModelSource("hf://owner/repo/other.onnx")
 
 
