@@ -52,7 +52,7 @@ class Value:
     def replace_with(self, other: Value) -> None:
         """Make every user read `other` instead."""
         for user in list(self.users):
-            user.set_operands([other if value is self else value for value in user.operands])
+            user.replace_operand(self, other)
         other.name = other.name or self.name
 
     def __repr__(self) -> str:
@@ -62,13 +62,31 @@ class Value:
 class User:
     """Something that reads values, and keeps their `users` up to date."""
 
-    __slots__ = ("operands",)
+    __slots__ = ("_operands", "_replaced")
 
     def __init__(self) -> None:
-        self.operands: tuple[Value, ...] = ()
+        self._operands: tuple[Value, ...] = ()
+        self._replaced: list[tuple[Value, Value]] = []
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        if self._replaced:
+            final: dict[Value, Value] = {}
+            while self._replaced:
+                old, new = self._replaced.pop()
+                final[old] = final.get(new, new)
+            self._operands = tuple(final.get(value, value) for value in self._operands)
+        return self._operands
+
+    def replace_operand(self, old: Value, new: Value) -> None:
+        """The tuple is rebuilt only when it is next read, so that replacing each of many operands
+        in turn takes linear time."""
+        count = old.users.pop(self)
+        new.users[self] = new.users.get(self, 0) + count
+        self._replaced.append((old, new))
 
     def set_operands(self, values: Iterable[Value]) -> None:
-        old, self.operands = self.operands, tuple(values)
+        old, self._operands = self.operands, tuple(values)
         for value in self.operands:
             value.users[self] = value.users.get(self, 0) + 1
         for value in old:

@@ -42,7 +42,10 @@ class Literal:
         if small or self._steps > _MAX_DEFERRED_STEPS:
             self._array, self._read, self._steps = self.read(), None, 0
         if small:
-            self._key = (dtype, self.shape, self.read().tobytes())
+            data = self.read().tobytes()
+            self._key = (dtype, self.shape, data)
+            # A view could change with the array behind it, and would keep all of that alive.
+            self._array = np.frombuffer(data, dtype).reshape(self.shape)
 
     @staticmethod
     def of(data: ArrayLike, dtype: DType | None = None) -> Literal:

@@ -73,6 +73,10 @@ def describe(shape: Sequence[Dim]) -> Message:
     return "[", *[part for dim in shape for part in (", ", dim)][1:], "]"
 
 
+def too_large(shape: Sequence[Dim]) -> Message:
+    return "the size of ", *describe(shape), " overflows: the limit is 2**48 elements"
+
+
 class Sample(NamedTuple):
     """One use of a primitive, from which tests are generated."""
 
@@ -97,6 +101,8 @@ class Primitive:
     attrs: tuple[str, ...] = ()
     #: Names of the subgraphs. The type rule gets them as keywords, and the reference as callables.
     regions: tuple[str, ...] = ()
+    #: Whether the subgraphs see only their parameters, and no value from outside.
+    isolated: bool = False
     #: The dtypes that inputs may have. All inputs share one, except those in `free_inputs`.
     dtypes: frozenset[DType] = ALL
     free_inputs: tuple[str, ...] = ()
@@ -172,4 +178,4 @@ def check_limits(type_: TensorType) -> None:
         raise TypingError(f"a tensor has {type_.rank} axes, and the limit is {MAX_RANK}")
     static = dims.product(dim for dim in type_.shape if isinstance(dim, int) and dim)
     if dims.bounds(static)[1] > dims.MAX_SIZE:
-        raise TypingError(f"the size of {type_} overflows: the limit is 2**48 elements")
+        raise TypingError("".join(map(str, too_large(type_.shape))))

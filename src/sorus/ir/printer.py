@@ -75,14 +75,16 @@ class _Printer:
         self.lines.append(f"{indent}  return({self.refer(graph.results)})")
 
     def node(self, node: Node, indent: str) -> None:
-        attrs = [f"{name}={self.attr(node.attrs[name])}" for name in node.op.attrs]
+        # The verifier prints malformed nodes too, which may lack attributes or subgraphs.
+        names = [name for name in node.op.attrs if name in node.attrs]
+        attrs = [f"{name}={self.attr(node.attrs[name])}" for name in names]
         arguments = ", ".join(filter(None, [self.refer(node.inputs), *attrs]))
         results = f"{self.define(node.outputs)} = " if node.outputs else ""
         line = f"{indent}{results}{node.op.name}({arguments})"
         if self.origins and node.origin:
             line += f" from {self.attr(node.origin)}"
         self.line_of[node] = len(self.lines)
-        for name, region in zip(node.op.regions, node.regions, strict=True):
+        for name, region in zip(node.op.regions, node.regions, strict=False):
             self.lines.append(f"{line} {name}({self.define(region.params)}) {{")
             self.body(region, indent)
             line = indent + "}"

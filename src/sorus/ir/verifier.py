@@ -90,13 +90,18 @@ class _Verifier:
                 self.need(attr in self.module.functions, f"@{attr.name} is not defined")
         for region in node.regions:
             self.need(region.owner is node, "a subgraph does not point to its owner")
+            outer = self.visible
+            self.visible = set() if node.op.isolated else outer
             self.graph(region)
+            self.visible = outer
         self.node = node
         types = [value.type for value in node.inputs]
         try:
             expected = node.op.result_types(Checks(), types, node.attrs, node.regions)
         except TypingError as error:
             self.need(False, str(error))
+        except (TypeError, ValueError, AttributeError) as error:
+            self.need(False, f"an attribute is of the wrong kind: {error}")
         self.same_types(node.outputs, expected)
 
     def same_types(self, values: tuple[Value, ...], expected: tuple[TensorType, ...]) -> None:

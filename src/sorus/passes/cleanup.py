@@ -6,31 +6,21 @@ from typing import Any
 import numpy as np
 
 from sorus import primitives as P
-from sorus.ir.graph import Function, Graph, Module, Node, User, Value
+from sorus.ir.graph import Function, Graph, Module, Node
 from sorus.ir.primitive import Effect
 
 
 def eliminate_common(module: Module) -> None:
     """Replace each node that repeats one which always runs before it."""
-    replacements: dict[Value, Value] = {}
     for graph in module.graphs:
-        _merge_repeats(graph, {}, replacements)
+        _merge_repeats(graph, {})
 
 
-def _merge_repeats(
-    graph: Graph, earlier: dict[Hashable, Node], replacements: dict[Value, Value]
-) -> None:
-    # Each user is updated once, when it is reached. `replace_with` would go through all the
-    # operands of a wide node for each one that is merged.
-    def update(user: User) -> None:
-        if any(value in replacements for value in user.operands):
-            user.set_operands([replacements.get(value, value) for value in user.operands])
-
+def _merge_repeats(graph: Graph, earlier: dict[Hashable, Node]) -> None:
     own_keys = []
     for node in graph:
-        update(node)
         for region in node.regions:
-            _merge_repeats(region, {} if node.op is P.fused else earlier, replacements)
+            _merge_repeats(region, {} if node.op.isolated else earlier)
         if node.regions or node.op.binds or node.op.effect is Effect.ORDERED:
             continue
         key = _node_key(node)
@@ -39,10 +29,8 @@ def _merge_repeats(
             own_keys.append(key)
             continue
         for repeat, kept in zip(node.outputs, first.outputs, strict=True):
-            replacements[repeat] = kept
-            kept.name = kept.name or repeat.name
+            repeat.replace_with(kept)
         node.erase()
-    update(graph)
     for key in own_keys:
         del earlier[key]
 

@@ -99,6 +99,7 @@ fused = Primitive(
     _fused_type,
     lambda *inputs, body: body(*inputs),
     regions=("body",),
+    isolated=True,
     free_inputs=("inputs",),
 )
 

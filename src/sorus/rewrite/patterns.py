@@ -43,7 +43,8 @@ class Pattern:
         if self.name and so_far.values.get(self.name, value) is not value:
             return
         for match in self._structure(value, so_far):
-            if all(guard(value) for guard in self.guards):
+            is_consistent = match.values.get(self.name, value) is value
+            if is_consistent and all(guard(value) for guard in self.guards):
                 bound = {**match.values, self.name: value} if self.name else match.values
                 yield Match(bound, match.nodes)
 
