@@ -1,6 +1,25 @@
 """Sorus: a whole-graph compiler for machine learning."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from sorus.errors import SorusError
 
-__all__ = ["SorusError"]
+if TYPE_CHECKING:
+    from sorus.session import InferenceSession
+
+__all__ = ["InferenceSession", "SorusError"]
 __version__ = "0.1.0"
+
+#: Imported on first use, so that `import sorus` loads neither NumPy nor LLVM.
+_HOMES = {"InferenceSession": "sorus.session"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sorus' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

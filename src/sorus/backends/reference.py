@@ -1,6 +1,7 @@
 """Run a module with NumPy, one node at a time. This is the oracle for every other backend."""
 
 import functools
+import math
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Sym
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Function, Graph, Module, Node, Value
+from sorus.ir.primitive import too_large
 from sorus.primitives.control import TOO_DEEP
 
 Observer = Callable[[Value, Array], None]
@@ -31,11 +33,11 @@ def run(module: Module, inputs: Sequence[Array], observe: Observer | None = None
     try:
         with np.errstate(all="ignore"):
             results = _Scope(sizes, {}, sizes, observe).run(module.main, *inputs)
+        return [np.array(result, order="C") for result in results]
     except RecursionError:
         raise ExecutionError(TOO_DEEP) from None
     except MemoryError as error:
         raise ExecutionError(f"out of memory: {error}") from None
-    return [np.array(result, order="C") for result in results]
 
 
 def _resolved(attr: Any, sizes: MutableMapping[str, int]) -> Any:
@@ -81,6 +83,10 @@ class _Scope:
         for name, region in zip(node.op.regions, node.regions, strict=True):
             attrs[name] = functools.partial(self.enter, self.arrays, self.sizes, region)
         try:
+            for value in node.outputs:
+                shape = _resolved(value.shape, self.sizes)
+                if math.prod(max(size, 1) for size in shape) > dims.MAX_SIZE:
+                    raise ExecutionError("".join(map(str, too_large(shape))))
             result = node.op.reference(*inputs, **attrs)
         except _Blamed:
             raise

@@ -31,7 +31,9 @@ def _download(repo: str, name: str, revision: str | None) -> str:
     try:
         from huggingface_hub import errors, hf_hub_download
     except ImportError:
-        raise UnsupportedError(f"{url!r} needs the `hub` extra: pip install 'sorus[hub]'") from None
+        raise UnsupportedError(
+            f"{url!r} needs the `hub` extra: pip install huggingface_hub"
+        ) from None
     try:
         # With no connection, this falls back to the cache by itself.
         return hf_hub_download(repo, name, revision=revision)

@@ -37,6 +37,10 @@ def parse(text: str) -> Module:
     return module
 
 
+def parse_dim(text: str) -> Dim:
+    return _Parser(text).dim()
+
+
 def _elided() -> Array:
     raise ModelError("this constant's elements were left out when the IR was printed")
 

@@ -28,6 +28,7 @@ from sorus.kernel.convert import bitcast, cast, is_half, register_dtype
 from sorus.kernel.emitter import Module, current_module, target
 from sorus.kernel.functions import (
     Function,
+    Parameter,
     PointerTo,
     Signature,
     finish,
@@ -70,6 +71,7 @@ __all__ = [
     "Index",
     "Module",
     "Number",
+    "Parameter",
     "PointerTo",
     "Ptr",
     "Record",

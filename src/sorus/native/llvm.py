@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,11 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(suppress_errors=True)
 
 
+def _unload(tracker: Any) -> None:
+    with _lock:
+        tracker.close()
+
+
 class Library:
     """Object code linked into this process. The code is unloaded with this object."""
 
@@ -101,12 +107,14 @@ class Library:
                 self._tracker = builder.link(_linker(), f"sorus{next(_library_numbers)}")
             except RuntimeError as error:
                 raise InternalError(f"LLVM could not link generated code: {error}") from error
-        # Another thread may still be in this code when the interpreter exits.
-        self._linker = _linker()
+        # At exit the code stays, since another thread may still be running it.
+        weakref.finalize(self, _unload, self._tracker).atexit = False
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
 
-    def function(self, name: str, words: int) -> Any:
-        """A function from `words` 64-bit arguments to one, which runs without the GIL."""
-        return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * words)(self.address(name))
+    def function(self, name: str, words: int, *, hold_gil: bool = False) -> Any:
+        """A function from `words` 64-bit arguments to one. A brief one should hold the GIL, which
+        can take milliseconds to get back."""
+        kind = ctypes.PYFUNCTYPE if hold_gil else ctypes.CFUNCTYPE
+        return kind(ctypes.c_int64, *[ctypes.c_int64] * words)(self.address(name))

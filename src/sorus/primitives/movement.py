@@ -177,7 +177,7 @@ def _gather_type(checks: Checks, x: TensorType, indices: TensorType, *, axis: in
     return TensorType(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-def bad_index(index: Dim, axis: int, size: Dim) -> Message:
+def bad_index(index: Any, axis: int, size: Dim) -> Message:
     return "index ", index, f" is out of range for axis {axis}, which has size ", size
 
 

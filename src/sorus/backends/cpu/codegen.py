@@ -1,0 +1,69 @@
+"""From a fused module to LLVM IR, with the description that a host needs to call it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sorus import kernel as kl
+from sorus.backends.cpu import selection
+from sorus.backends.cpu.driver import Driver
+from sorus.backends.cpu.invocation import Kernel, compile_kernel
+from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.cpu.runtime import arena, launch, pool
+from sorus.backends.cpu.sizes import THREADS, SizeWords
+from sorus.executable.interface import Interface, LaunchInfo, TensorInfo
+from sorus.ir import dims
+from sorus.ir.dtypes import Array
+from sorus.ir.graph import Module
+from sorus.native.target import Target
+from sorus.schedule import steps
+from sorus.schedule.buffers import Buffer, Home
+from sorus.schedule.coalesce import coalesce
+from sorus.schedule.views import View
+
+
+class Generated(NamedTuple):
+    llvm_ir: str
+    interface: Interface
+    weights: list[Callable[[], Array]]
+
+
+def schedule_for(module: Module, target: Target) -> steps.Schedule:
+    schedule = CpuLowering(target, selection.launcher_of).schedule(module)
+    coalesce(schedule)
+    return schedule
+
+
+def generate(module: Module, target: Target) -> Generated:
+    schedule = schedule_for(module, target)
+    bound = [s.symbol for b in schedule.blocks() for s in b.steps if isinstance(s, steps.Bind)]
+    words = SizeWords([*schedule.input_symbols, *bound])
+    code = kl.Module(target)
+    kernels = {}
+    for step in schedule.launches():
+        assert isinstance(step.kernel, Kernel)
+        kernels[step] = compile_kernel(code, words, step.kernel, step.reads, step.writes)
+        if (scratch_bytes := kernels[step].scratch_bytes) is not None:
+            step.scratch = Buffer(Home.ARENA, THREADS * scratch_bytes)
+    driver = Driver(code, schedule, words, kernels)
+    driver.define()
+    interface = Interface(
+        inputs=list(map(_tensor_info, module.input_names, schedule.main.inputs)),
+        outputs=list(map(_tensor_info, module.output_names, schedule.main.outputs)),
+        symbols=schedule.input_symbols,
+        errors=[list(template) for template in driver.errors],
+        launches=[LaunchInfo(s.name, list(s.origin), str(s.flops)) for s in driver.launches],
+        weight_bytes=driver.weights.nbytes,
+    )
+    return Generated(code.text(), interface, [literal.read for literal in driver.weights.offsets])
+
+
+def _tensor_info(name: str, view: View) -> TensorInfo:
+    shape = [d if isinstance(d, int) else dims.symbol_name(d) or str(d) for d in view.shape]
+    return TensorInfo(name, view.dtype.name, shape, view.buffer.home is Home.ARENA)
+
+
+def runtime_llvm_ir(target: Target) -> str:
+    code = kl.Module(target)
+    for part in (arena, launch, pool):
+        part.define(code)
+    return code.text()

@@ -1,0 +1,223 @@
+"""Matrix products and convolutions, with an elementwise epilogue on each tile."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sorus import kernel as kl
+from sorus.backends.cpu.invocation import Invocation, Kernel
+from sorus.backends.cpu.kernels.evaluation import Evaluation
+from sorus.backends.cpu.kernels.indexing import Span, count_of, located, offset_of, scaled
+from sorus.backends.cpu.kernels.tiles import ROWS, Rows, multiply_tile, pack_panel, row_tiles
+from sorus.ir import dims
+from sorus.ir.types import CHANNEL_BLOCK
+from sorus.schedule.formula import Formula
+from sorus.schedule.views import Axis, View, axes_of, merged_axes
+
+#: A block of rows is multiplied by one panel after another. Fewer rows than this would not repay
+#: the fetching of a panel, and more would make tasks too coarse to balance.
+_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 16 * ROWS, 40 * ROWS
+
+
+@dataclass(frozen=True)
+class Contraction(Kernel):
+    """Reads A as (batch..., rows..., depth...), then B as (batch..., panels, depth, width), then
+    the epilogue's operands. Those and the results are (batch..., rows..., columns)."""
+
+    #: Its operand 0 is the product.
+    epilogue: Formula
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return self.epilogue.symbols
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        a, b, *extras = reads
+        size = call.size
+        batch_rank, row_end = b.rank - 3, writes[0].rank - 1
+        batches = _spans(call, axes_of([*reads, *writes], range(batch_rank)))
+        panels, depth, width = size(b.shape[-3]), size(b.shape[-2]), dims.typical(b.shape[-1])
+        next_panel, panel_stride = size(b.strides[-3]), size(b.strides[-2])
+        rows = size(dims.product(a.shape[batch_rank:row_end]))
+        columns = size(writes[0].shape[-1])
+
+        *outer, inner = merged_axes(axes_of([a], range(row_end, a.rank))) or [Axis(1, (1,))]
+        segments, segment_count = _segment_offsets(call, outer)
+        row_offsets = _RowOffsets(call, [a, *extras, *writes], range(batch_rank, row_end))
+        epilogue = _Epilogue(call, self.epilogue, extras, writes, width)
+
+        # Half of the second-level cache holds a block of A, and the panels stream through the rest.
+        fitting = kl.target().l2_bytes // 2 // (kl.greater(depth, 1) * a.dtype.itemsize)
+        most = kl.lesser(kl.greater(fitting // ROWS * ROWS, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
+        block_rows = kl.ceil_div(kl.ceil_div(rows, kl.ceil_div(rows, most)), ROWS) * ROWS
+        blocks = kl.ceil_div(rows, block_rows)
+        tasks = count_of(batches) * blocks * panels
+        cycles = count_of(batches) * panels * (rows + ROWS) * (depth + 8)
+
+        tabulated = kl.Var(-1)
+        for task in call.tasks(tasks, cycles):
+            panel, block, batch = task % panels, task // panels % blocks, task // panels // blocks
+            a_start, b_start, *others = located(call.pointers, batch, batches)
+            first_row = block * block_rows
+            row_count = kl.lesser(rows - first_row, block_rows)
+            with kl.when(tabulated.value != block):
+                tabulated.value = block
+                row_offsets.tabulate(first_row, row_count)
+            tiles = kl.ceil_div(row_count, ROWS)
+            following = b_start + (panel + 1) % panels * next_panel
+            share = depth * width // tiles
+            for tile, first, count in row_tiles(row_count):
+                left = Rows(
+                    a_start,
+                    row_offsets.tables[0] + first,
+                    segments,
+                    segment_count,
+                    size(inner.size),
+                    size(inner.strides[0]),
+                )
+                multiply_tile(
+                    left,
+                    count,
+                    b_start + panel * next_panel,
+                    panel_stride,
+                    width,
+                    epilogue.tile,
+                    width,
+                    (following + tile * share, tiles) if b.strides[-2] == width else None,
+                )
+                offset = row_offsets.reader(first_row, first)
+                epilogue.apply(others, offset, count, panel * width, columns)
+
+
+def _spans(call: Invocation, axes: Sequence[Axis]) -> list[Span]:
+    return [Span.of(axis, call.size) for axis in merged_axes(axes)]
+
+
+def _segment_offsets(call: Invocation, axes: Sequence[Axis]) -> tuple[kl.Ptr, kl.Index]:
+    spans = _spans(call, axes)
+    count = count_of(spans)
+    if all(isinstance(n, int) for span in spans for n in (span.size, *span.strides)):
+        assert isinstance(count, int)
+        offsets = [offset_of(segment, spans) for segment in range(count)]
+        return kl.table([offset for offset in offsets if isinstance(offset, int)]), count
+    (table,) = call.scratch((kl.i64, dims.product(axis.size for axis in axes)))
+    for segment in kl.loop(count):
+        table[segment] = offset_of(segment, spans)
+    return table, count
+
+
+class _RowOffsets:
+    """Where the rows of a block start in each view. Unless rows are evenly spaced, finding one
+    takes divisions, so that is done once for a block. A is always given a table."""
+
+    def __init__(self, call: Invocation, views: Sequence[View], axes: Sequence[int]) -> None:
+        self.spans = [_spans(call, axes_of([view], axes)) for view in views]
+        self.tables = {
+            index: kl.stack(kl.i64, _MAX_BLOCK_ROWS)
+            for index, spans in enumerate(self.spans)
+            if index == 0 or len(spans) > 1
+        }
+
+    def tabulate(self, first_row: kl.Index, count: kl.Index) -> None:
+        for row in kl.loop(count):
+            for index, table in self.tables.items():
+                table[row] = offset_of(first_row + row, self.spans[index])
+
+    def reader(self, block: kl.Index, tile: kl.Index) -> Callable[[int, kl.Index], kl.Index]:
+        """From a view after A, and a row of the tile that starts at row `tile` of the block."""
+
+        def offset(view: int, row: kl.Index) -> kl.Index:
+            if view + 1 in self.tables:
+                return self.tables[view + 1][tile + row]
+            return offset_of(block + tile + row, self.spans[view + 1])
+
+        return offset
+
+
+class _Epilogue:
+    def __init__(
+        self,
+        call: Invocation,
+        formula: Formula,
+        extras: Sequence[View],
+        writes: Sequence[View],
+        width: int,
+    ) -> None:
+        self.call, self.formula, self.width = call, formula, width
+        self.views = [*extras, *writes]
+        self.first_result = len(extras)
+        self.strides = [call.size(view.strides[-1]) for view in self.views]
+        self.tile = kl.stack(formula.terms[0].dtype, ROWS * width)
+        self.lanes = kl.target().lanes(self.tile.dtype)
+
+    def apply(
+        self,
+        pointers: Sequence[kl.Ptr],
+        row_offset: Callable[[int, kl.Index], kl.Index],
+        rows: kl.Index,
+        first_column: kl.Index,
+        columns: kl.Index,
+    ) -> None:
+        def finish_rows(places: Sequence[tuple[kl.Index, kl.Index | None]]) -> None:
+            starts = [self.at_column(pointers, first_column + place) for place, _ in places]
+            for row in kl.loop(rows):
+                offsets = [row_offset(view, row) for view in range(len(pointers))]
+                for (place, count), start in zip(places, starts, strict=True):
+                    here = [
+                        pointer + offset for pointer, offset in zip(start, offsets, strict=True)
+                    ]
+                    self.finish(
+                        (self.tile + (row * self.width + place)).load(self.lanes), here, count
+                    )
+
+        remainder = columns % self.width
+        is_whole = first_column < columns - remainder
+        with kl.when(is_whole):
+            finish_rows([(place, None) for place in range(0, self.width, self.lanes)])
+        if isinstance(remainder, int) and not remainder:
+            return
+        with kl.when(first_column >= columns - remainder):
+            for place in kl.vector_loop(0, remainder, self.lanes):
+                finish_rows([place])
+
+    def at_column(self, pointers: Sequence[kl.Ptr], column: kl.Index) -> list[kl.Ptr]:
+        moved = []
+        for pointer, view, stride in zip(pointers, self.views, self.strides, strict=True):
+            if view.blocks:
+                pointer += column // CHANNEL_BLOCK * self.call.size(view.blocks.stride)
+            moved.append(
+                pointer + scaled(column % CHANNEL_BLOCK if view.blocks else column, stride)
+            )
+        return moved
+
+    def finish(self, product: kl.Val, pointers: Sequence[kl.Ptr], count: kl.Index | None) -> None:
+        def load(operand: int) -> kl.Val:
+            return pointers[operand - 1].load(self.lanes, count, self.strides[operand - 1])
+
+        terms = Evaluation(self.formula, self.call.size, load, {0: product})
+        results = [terms[term] for term in self.formula.results]
+        for view, value in enumerate(results, self.first_result):
+            pointers[view].store(kl.splat(value, self.lanes), count, self.strides[view])
+
+
+@dataclass(frozen=True)
+class Pack(Kernel):
+    """Copies (batch..., depth, columns) to (batch..., panels, depth, width)."""
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        (source,), (packed,), size = reads, writes, call.size
+        batches = _spans(call, axes_of([source, packed], range(source.rank - 2)))
+        panels, depth, width = (
+            size(packed.shape[-3]),
+            size(packed.shape[-2]),
+            dims.typical(packed.shape[-1]),
+        )
+        depth_stride, column_stride = map(size, source.strides[-2:])
+        tasks = count_of(batches) * panels
+        for task in call.tasks(tasks, tasks * depth * 8):
+            start, result = located(call.pointers, task // panels, batches)
+            first = task % panels * width
+            columns = kl.lesser(size(source.shape[-1]) - first, width)
+            start += scaled(first, column_stride)
+            pack_panel(
+                result + first * depth, width, start, depth, depth_stride, columns, column_stride
+            )

@@ -1,0 +1,96 @@
+"""Walking several strided operands at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sorus import kernel as kl
+from sorus.backends.cpu.sizes import Sizes
+from sorus.schedule.views import Axis
+
+
+class Span(NamedTuple):
+    """An `Axis` with its sizes evaluated."""
+
+    size: kl.Index
+    strides: Sequence[kl.Index]
+
+    @staticmethod
+    def of(axis: Axis, size: Sizes) -> Span:
+        return Span(size(axis.size), [size(stride) for stride in axis.strides])
+
+    def moved(self, pointers: Sequence[kl.Ptr], index: kl.Index) -> list[kl.Ptr]:
+        pairs = zip(pointers, self.strides, strict=True)
+        return [pointer + scaled(index, stride) for pointer, stride in pairs]
+
+
+def is_zero(number: kl.Index) -> bool:
+    """Whether a number is known to be zero at compile time."""
+    return isinstance(number, int) and number == 0
+
+
+def is_one(number: kl.Index) -> bool:
+    return isinstance(number, int) and number == 1
+
+
+def scaled(index: kl.Index, stride: kl.Index) -> kl.Index:
+    return 0 if is_zero(stride) or is_zero(index) else index * stride
+
+
+def count_of(spans: Sequence[Span]) -> kl.Index:
+    return math.prod((span.size for span in spans), start=1)
+
+
+def unravel(flat: kl.Index, spans: Sequence[Span]) -> list[kl.Index]:
+    """The index on each axis of the element numbered `flat` in row-major order."""
+    indices: list[kl.Index] = []
+    for span in reversed(spans[1:]):
+        quotient = flat // span.size
+        indices.append(flat - quotient * span.size)
+        flat = quotient
+    return [flat, *reversed(indices)] if spans else []
+
+
+def located(pointers: Sequence[kl.Ptr], flat: kl.Index, spans: Sequence[Span]) -> list[kl.Ptr]:
+    for span, index in zip(spans, unravel(flat, spans), strict=True):
+        pointers = span.moved(pointers, index)
+    return list(pointers)
+
+
+def offset_of(flat: kl.Index, spans: Sequence[Span]) -> kl.Index:
+    """The offset of an element in the only operand of `spans`."""
+    pairs = zip(spans, unravel(flat, spans), strict=True)
+    return sum((scaled(index, span.strides[0]) for span, index in pairs), start=0)
+
+
+def nest(pointers: Sequence[kl.Ptr], spans: Sequence[Span]) -> Iterator[Sequence[kl.Ptr]]:
+    """Loop over all of `spans`, outermost first."""
+    if not spans:
+        yield pointers
+        return
+    for index in kl.loop(spans[0].size):
+        yield from nest(spans[0].moved(pointers, index), spans[1:])
+
+
+def walk(
+    pointers: Sequence[kl.Ptr], spans: Sequence[Span], begin: kl.Index, end: kl.Index
+) -> Iterator[Sequence[kl.Ptr]]:
+    """Loop over the elements `begin` to `end` of `spans`, dividing once a run, not each time."""
+    if len(spans) <= 1:
+        for index in kl.loop(begin, end):
+            yield located(pointers, index, spans)
+        return
+    *outer, inner = spans
+    position = kl.Var(begin)
+    with kl.forever() as leave_if:
+        flat = position.value
+        leave_if(flat >= end)
+        run = flat // inner.size
+        first = flat - run * inner.size
+        last = kl.lesser(first + end - flat, inner.size)
+        starts = located(pointers, run, outer)
+        for index in kl.loop(first, last):
+            yield inner.moved(starts, index)
+        position.value = flat + last - first

@@ -1,0 +1,263 @@
+"""The kernel for fused elementwise operations and reductions, over any strides and layouts.
+
+Copies, softmax, normalization, pooling and depthwise convolution are all this kernel. A *row* is
+the set of elements that one reduction collapses. A row is swept once for each reduction that
+needs the one before, while it is in the cache, and results are written in the last sweep.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sorus import kernel as kl
+from sorus.backends.cpu.invocation import Invocation, Kernel
+from sorus.backends.cpu.kernels.evaluation import Evaluation, rounded
+from sorus.backends.cpu.kernels.indexing import Span, count_of, nest, walk
+from sorus.ir import dims
+from sorus.schedule.formula import Formula, Term
+from sorus.schedule.views import Axis, View, axes_of, merged_axes
+
+_TASK_ELEMENTS = 4096
+#: Steps of a sum that go into one partial total. Two levels keep long sums accurate.
+_STEPS_PER_PARTIAL = 256
+
+
+@dataclass(frozen=True)
+class Loops(Kernel):
+    """All views have one shape. A result with one element for each row repeats along `axes`."""
+
+    formula: Formula
+    axes: tuple[int, ...] = ()
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return self.formula.symbols
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        kept, reduced = _ordered_axes([*reads, *writes], len(reads), self.axes)
+        _Nest(call, self.formula, len(reads), kept, reduced).write()
+
+
+def _ordered_axes(
+    views: list[View], reads: int, axes: Sequence[int]
+) -> tuple[list[Axis], list[Axis]]:
+    """The loops across rows and within a row, each in the order of memory."""
+    is_reduced = [axis in axes for axis in range(views[0].rank)]
+    for axis in sorted({view.blocks.axis for view in views if view.blocks}, reverse=True):
+        views = [view.split_blocks(axis) for view in views]
+        is_reduced.insert(axis, is_reduced[axis])
+    fullest = max(views, key=lambda view: sum(stride != 0 for stride in view.strides))
+    kept = [axis for axis in views[reads].order() if not is_reduced[axis]]
+    reduced = [axis for axis in fullest.order() if is_reduced[axis]]
+    return merged_axes(axes_of(views, kept)), merged_axes(axes_of(views, reduced))
+
+
+class _Nest:
+    def __init__(
+        self, call: Invocation, formula: Formula, reads: int, kept: list[Axis], reduced: list[Axis]
+    ) -> None:
+        self.call, self.formula, self.reads = call, formula, reads
+        operands = range(len(call.pointers))
+        #: Whether each operand, and then each term, changes along a row.
+        self.operand_varies = [any(axis.strides[i] != 0 for axis in reduced) for i in operands]
+        self.varies: list[bool] = []
+        #: How many sweeps must be over before each term can be computed.
+        self.level: list[int] = []
+        for term in formula.terms:
+            inherited = any(self.varies[i] for i in term.arguments) and not term.is_reduction
+            self.varies.append(inherited if term.op else self.operand_varies[term.operand])
+            self.level.append(
+                max((self.level[i] for i in term.arguments), default=0) + term.is_reduction
+            )
+
+        single = Axis(1, (0,) * len(operands))
+        lanes = min(kl.target().lanes(term.dtype) for term in formula.terms)
+        choices = [(axis, False) for axis in kept] + [(axis, True) for axis in reduced]
+        vector, self.along_row = min(
+            reversed(choices),
+            key=lambda choice: self.cost(choice[0], choice[1], lanes),
+            default=(single, False),
+        )
+        self.lanes = self.width(vector, lanes, bool(reduced))
+        self.vector = Span.of(vector, call.size)
+        self.kept = [Span.of(axis, call.size) for axis in kept if axis is not vector]
+        self.reduced = [Span.of(axis, call.size) for axis in reduced if axis is not vector]
+        self.remembered = self.remember_costly_terms(vector)
+
+    def cost(self, axis: Axis, along_row: bool, lanes: int) -> float:
+        """Roughly the instructions for each element, with vectors along `axis`."""
+        busiest = [i for i, varies in enumerate(self.operand_varies) if varies]
+        strides = [axis.strides[i] for i in busiest] or axis.strides
+        per_vector = self.formula.cost + sum(0 if s in (0, 1) else 2 * lanes for s in strides)
+        length = max(dims.typical(axis.size), 1)
+        return (per_vector * -(-length // lanes) + (12 if along_row else 2)) / length
+
+    def width(self, axis: Axis, lanes: int, reduces: bool) -> int:
+        """Several registers at a time hide the latency of an accumulator."""
+        if axis.size == 1:
+            return 1
+        if any(stride not in (0, 1) for stride in axis.strides):
+            return lanes
+        if not isinstance(axis.size, int):
+            return 2 * lanes if reduces else lanes
+        most = (4 if reduces else 2) // (2 if self.formula.cost > 32 else 1)
+        widths = [lanes * count for count in (4, 2) if count <= most]
+        return next((w for w in widths if axis.size % w == 0 or axis.size > 8 * w), lanes)
+
+    def remember_costly_terms(self, vector: Axis) -> dict[int, kl.Ptr]:
+        """Scratch rows for the costly terms that a later sweep may need again."""
+        if not self.along_row or self.reduced:
+            return {}
+        costly = [
+            index
+            for index, term in enumerate(self.formula.terms)
+            if term.op
+            and term.op.costly
+            and self.varies[index]
+            and self.level[index] < self.sweeps - 1
+        ]
+        dtypes = [kl.register_dtype(self.formula.terms[index].dtype) for index in costly]
+        rows = self.call.scratch(*((dtype, vector.size) for dtype in dtypes)) if costly else []
+        return dict(zip(costly, rows, strict=True))
+
+    def outputs(self, *, varying: bool) -> list[tuple[int, int]]:
+        """Pairs of an operand that is written and its term."""
+        numbered = enumerate(self.formula.results, self.reads)
+        return [pair for pair in numbered if self.operand_varies[pair[0]] == varying]
+
+    @property
+    def sweeps(self) -> int:
+        written = [self.level[term] + 1 for _, term in self.outputs(varying=True)]
+        return max(*self.level, *written, 0)
+
+    def write(self) -> None:
+        rows, row_length = count_of(self.kept), count_of(self.reduced)
+        columns: kl.Index = self.vector.size
+        if self.along_row:
+            row_length, columns = row_length * columns, 1
+        row_length = kl.greater(row_length, 1)
+        columns_per_task = kl.greater(_TASK_ELEMENTS // row_length // self.lanes, 1) * self.lanes
+        rows_per_task = kl.greater(_TASK_ELEMENTS // (row_length * columns), 1)
+        column_tasks = kl.ceil_div(columns, columns_per_task)
+        cycles = rows * columns * row_length * (self.formula.cost + 2) // (2 * self.lanes)
+
+        for task in self.call.tasks(kl.ceil_div(rows, rows_per_task) * column_tasks, cycles):
+            first_row = task // column_tasks * rows_per_task
+            last_row = kl.lesser(first_row + rows_per_task, rows)
+            for pointers in walk(self.call.pointers, self.kept, first_row, last_row):
+                if self.along_row:
+                    self.row(pointers, 1, None)
+                    continue
+                for column, count in _chunk(
+                    task, column_tasks, columns_per_task, columns, self.lanes
+                ):
+                    self.row(self.vector.moved(pointers, column), self.lanes, count)
+
+    def at(
+        self,
+        pointers: Sequence[kl.Ptr],
+        lanes: int,
+        count: kl.Index | None,
+        known: dict[int, kl.Val],
+    ) -> Evaluation:
+        def load(operand: int) -> kl.Val:
+            return pointers[operand].load(lanes, count, self.vector.strides[operand])
+
+        return Evaluation(self.formula, self.call.size, load, known)
+
+    def store(
+        self,
+        pointers: Sequence[kl.Ptr],
+        terms: Evaluation,
+        lanes: int,
+        count: kl.Index | None,
+        *,
+        varying: bool,
+    ) -> None:
+        # Everything is computed first, since a result may overwrite an operand.
+        values = [(operand, terms[term]) for operand, term in self.outputs(varying=varying)]
+        for operand, value in values:
+            pointers[operand].store(kl.splat(value, lanes), count, self.vector.strides[operand])
+
+    def row(self, pointers: Sequence[kl.Ptr], lanes: int, count: kl.Index | None) -> None:
+        """Compute `lanes` rows side by side."""
+        constant = self.at(pointers, lanes, count, {})
+        terms = self.formula.terms
+        for sweep in range(self.sweeps):
+            for index, level in enumerate(self.level):
+                if level <= sweep and not self.varies[index]:
+                    constant[index]
+            due = {
+                i: t for i, t in enumerate(terms) if t.is_reduction and self.level[i] == sweep + 1
+            }
+            for index, total in self.sweep(sweep, due, pointers, count, constant.known).items():
+                if self.along_row:
+                    total = kl.fold_lanes(total, lambda a, b: _combine(due[index], a, b))  # noqa: B023
+                constant.known[index] = rounded(total, due[index])
+        self.store(pointers, constant, lanes, count, varying=False)
+
+    def sweep(
+        self,
+        sweep: int,
+        reductions: dict[int, Term],
+        starts: Sequence[kl.Ptr],
+        count: kl.Index | None,
+        constant: dict[int, kl.Val],
+    ) -> dict[int, kl.Val]:
+        def accumulators() -> dict[int, kl.Var]:
+            return {i: kl.Var(_identity(term, self.lanes)) for i, term in reductions.items()}
+
+        single = Span(1, [0] * len(starts))
+        *outer, inner = [*self.reduced, self.vector] if self.along_row else self.reduced or [single]
+        step = self.lanes if self.along_row else 1
+        length = step * _STEPS_PER_PARTIAL
+        pieces = kl.ceil_div(inner.size, length)
+        totals = accumulators()
+        for pointers in nest(starts, outer):
+            for piece in kl.loop(pieces):
+                partials = accumulators()
+                for place, remaining in _chunk(piece, pieces, length, inner.size, step):
+                    active = remaining if self.along_row else count
+                    here = inner.moved(pointers, place)
+                    terms = self.at(here, self.lanes, active, constant)
+                    for index, memory in self.remembered.items():
+                        if self.level[index] < sweep:
+                            terms.known[index] = (memory + place).load(self.lanes, active)
+                        elif self.level[index] == sweep:
+                            (memory + place).store(terms[index], active)
+                    for index, term in reductions.items():
+                        value = kl.splat(terms[term.arguments[0]], self.lanes)
+                        value = kl.keep_first(value, remaining, _identity(term, self.lanes))
+                        partials[index].value = _combine(term, partials[index].value, value)
+                    if sweep == self.sweeps - 1:
+                        self.store(here, terms, self.lanes, active, varying=True)
+                for index, term in reductions.items():
+                    totals[index].value = _combine(term, totals[index].value, partials[index].value)
+        return {index: total.value for index, total in totals.items()}
+
+
+def _chunk(
+    number: kl.Index, chunks: kl.Index, length: kl.Index, size: kl.Index, lanes: int
+) -> Iterator[tuple[kl.Index, kl.Index | None]]:
+    """`vector_loop` over one of the `chunks` pieces of an axis. Only the last has a remainder, so
+    a size that is known at compile time needs no masks."""
+    if isinstance(chunks, int) and chunks == 1:
+        yield from kl.vector_loop(0, size, lanes)
+        return
+    begin = number % chunks * length
+    remainder = size % lanes if lanes > 1 else 0
+    for place in kl.loop(begin, kl.lesser(begin + length, size - remainder), lanes):
+        yield place, None
+    if not (isinstance(remainder, int) and remainder == 0):
+        with kl.when((begin + length >= size) & (remainder > 0)):
+            yield size - remainder, remainder
+
+
+def _identity(term: Term, lanes: int) -> kl.Val:
+    assert term.op and term.op.identity
+    return kl.const(term.op.identity(term.dtype), kl.register_dtype(term.dtype), lanes)
+
+
+def _combine(term: Term, a: kl.Val, b: kl.Val) -> kl.Val:
+    assert term.op and term.op.scalar
+    result: kl.Val = term.op.scalar(a, b)
+    return result

@@ -1,0 +1,80 @@
+"""Kernels with no arithmetic to speak of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sorus import kernel as kl
+from sorus.backends.cpu.invocation import Invocation, Kernel
+from sorus.ir import dims
+from sorus.ir.dims import Shape
+from sorus.ir.graph import sizes_in
+from sorus.ir.primitive import Message
+from sorus.primitives.movement import bad_index
+from sorus.schedule.views import View
+
+_TASK_ELEMENTS = 4096
+
+
+@dataclass(frozen=True)
+class Gather(Kernel):
+    """Reads (outer, axis, inner) and a vector of indices, and writes (outer, indices, inner)."""
+
+    #: The axis as the user knows it.
+    axis: int
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        (table, indices, result), size = call.pointers, call.size
+        outer, extent, inner = map(size, reads[0].shape)
+        outer_stride, stride, inner_stride = map(size, reads[0].strides)
+        count, index_stride = size(reads[1].shape[0]), size(reads[1].strides[0])
+        lanes = 1 if reads[0].shape[2] == 1 else kl.target().lanes(table.dtype)
+        rows = outer * count
+        rows_per_task = kl.ceil_div(_TASK_ELEMENTS, inner)
+
+        for task in call.tasks(kl.ceil_div(rows, rows_per_task), rows * (inner // 2 + 8)):
+            first = task * rows_per_task
+            for row in kl.loop(first, kl.lesser(first + rows_per_task, rows)):
+                index = kl.cast(indices[row % count * index_stride], kl.i64)
+                place = index
+                if indices.dtype.kind == "i":
+                    place = kl.select(index < 0, index + extent, index)
+                is_bad = (place < 0) | (place >= extent)
+                call.fail_if(is_bad, *bad_index(index, self.axis, reads[0].shape[1]))
+                source = table + (row // count * outer_stride + place * stride)
+                for i, active in kl.vector_loop(0, inner, lanes):
+                    elements = (source + i * inner_stride).load(lanes, active, inner_stride)
+                    (result + (row * inner + i)).store(elements, active)
+
+
+@dataclass(frozen=True)
+class Iota(Kernel):
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        lanes = kl.target().lanes(kl.i64)
+        for i, active in kl.vector_loop(0, call.size(writes[0].size), lanes):
+            (call.pointers[0] + i).store(kl.const_vector(range(lanes), kl.i64) + i, active)
+
+
+@dataclass(frozen=True)
+class StoreSizes(Kernel):
+    values: Shape
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return dims.symbols_of(self.values)
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        (result,) = call.pointers
+        for i, dim in enumerate(self.values):
+            result[i] = kl.cast(kl.as_value(call.size(dim)), result.dtype)
+
+
+@dataclass(frozen=True)
+class Assert(Kernel):
+    message: Message
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return dims.symbols_of(sizes_in(self.message))
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        call.fail_if(~call.pointers[0][0], *self.message)

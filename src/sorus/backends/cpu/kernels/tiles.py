@@ -1,0 +1,196 @@
+"""The register tile that matmul, convolution and attention share, and the panels that feed it.
+
+A tile multiplies up to `ROWS` rows of A, wherever they lie, by one panel of B. A row is a list of
+equally long segments, which is how a convolution's window is read without being copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sorus import kernel as kl
+from sorus.backends.cpu.kernels.indexing import is_one
+from sorus.ir.dims import Dim
+from sorus.ir.dtypes import DType
+from sorus.native.target import Target
+
+ROWS = 6
+_UNROLL = 4
+_MAX_FULL_UNROLL = 16
+_STEPS_PER_PREFETCH = 2
+
+
+def panel_width(target: Target, dtype: DType, columns: Dim) -> int:
+    """As many vectors as leave a few registers for operands, and no more than `columns` need."""
+    lanes = target.lanes(dtype)
+    vectors = (target.vector_registers - 4) // ROWS
+    if isinstance(columns, int):
+        vectors = max(min(vectors, -(-columns // lanes)), 1)
+    return vectors * lanes
+
+
+def row_tiles(rows: kl.Index) -> Iterator[tuple[kl.Index, kl.Index, kl.Index]]:
+    """Loop over (tile number, first row, row count). The tiles are as even as they can be, since
+    a very short one has too few sums in flight to keep the multipliers busy."""
+    tiles = kl.ceil_div(rows, ROWS)
+    least, longer = rows // tiles, rows % tiles
+    for tile in kl.loop(tiles):
+        first = tile * least + kl.lesser(tile, longer)
+        yield tile, first, least + kl.lesser(kl.greater(longer - tile, 0), 1)
+
+
+class Rows(NamedTuple):
+    """The left operand: element k of segment s of row r is at `base + rows[r] + segments[s] +
+    k * stride`."""
+
+    base: kl.Ptr
+    rows: kl.Ptr
+    segments: kl.Ptr
+    segment_count: kl.Index
+    length: kl.Index
+    stride: kl.Index
+
+
+def multiply_tile(
+    a: Rows,
+    row_count: kl.Index,
+    panel: kl.Ptr,
+    panel_stride: kl.Index,
+    width: int,
+    result: kl.Ptr,
+    result_stride: kl.Index,
+    upcoming: tuple[kl.Ptr, kl.Index] | None = None,
+) -> None:
+    """Write `row_count` rows of `width` sums to `result`. With `upcoming`, an address and a number
+    of tiles, the tile also fetches one such share of a panel, starting there."""
+    shape = _TileShape(
+        panel.dtype,
+        width,
+        a.length if isinstance(a.length, int) and a.length <= _MAX_FULL_UNROLL else None,
+        isinstance(a.length, int) and a.length % _UNROLL == 0,
+        a.stride if is_one(a.stride) and isinstance(a.stride, int) else None,
+        panel_stride if isinstance(panel_stride, int) else None,
+        upcoming is not None,
+    )
+    ahead, tiles = upcoming or (panel, 1)
+    ahead_step = kl.ceil_div(_STEPS_PER_PREFETCH * width * panel.dtype.itemsize, tiles)
+    arguments = (*a, panel, panel_stride, result, result_stride, ahead, ahead_step)
+    if isinstance(row_count, int):
+        shape.function(row_count)(*arguments)
+    else:
+        module = kl.current_module()
+        functions = [shape.function(count) for count in range(1, ROWS + 1)]
+        by_count = module.once(shape, lambda: kl.function_table(module, functions))
+        shape.signature.call(kl.function_at(by_count, row_count - 1), *arguments)
+
+
+@dataclass(frozen=True)
+class _TileShape:
+    """What is fixed in a tile's code. Little is, so a whole model needs only a few versions."""
+
+    dtype: DType
+    width: int
+    length: int | None
+    unrolls_evenly: bool
+    a_stride: int | None
+    panel_stride: int | None
+    prefetches: bool
+
+    @property
+    def signature(self) -> kl.Signature:
+        data, offsets, n = kl.PointerTo(self.dtype), kl.PointerTo(kl.i64), kl.i64
+        return kl.Signature([data, offsets, offsets, n, n, n, data, n, data, n, kl.PointerTo(), n])
+
+    def function(self, rows: int) -> kl.Function:
+        module = kl.current_module()
+
+        def define() -> kl.Function:
+            return kl.private_function(
+                module, "tile", self.signature, lambda *p: self.write(rows, Rows(*p[:6]), *p[6:])
+            )
+
+        return module.once((self, rows), define)
+
+    def write(
+        self,
+        rows: int,
+        a: Rows,
+        panel: kl.Ptr,
+        panel_stride: kl.Index,
+        result: kl.Ptr,
+        result_stride: kl.Index,
+        ahead: kl.Ptr,
+        ahead_step: kl.Index,
+    ) -> None:
+        lanes = kl.target().lanes(self.dtype)
+        columns = range(0, self.width, lanes)
+        a_stride = a.stride if self.a_stride is None else self.a_stride
+        panel_stride = panel_stride if self.panel_stride is None else self.panel_stride
+        starts = [a.base + a.rows[row] for row in range(rows)]
+        sums = [[kl.Var(kl.const(0, self.dtype, lanes)) for _ in columns] for _ in starts]
+        in_panel, fetched = kl.Var(0), kl.Var(0)
+
+        def accumulate(position: kl.Index, steps: int) -> None:
+            lefts, rights = [start + position for start in starts], panel + in_panel.value
+            for k in range(steps):
+                if self.prefetches and k % _STEPS_PER_PREFETCH == 0:
+                    (ahead + fetched.value).prefetch()
+                    fetched.value += ahead_step
+                right = [(rights + (k * panel_stride + column)).load(lanes) for column in columns]
+                for left, row_sums in zip(lefts, sums, strict=True):
+                    factor = kl.splat(left[k * a_stride], lanes)
+                    for total, vector in zip(row_sums, right, strict=True):
+                        total.value = kl.fma(factor, vector, total.value)
+            in_panel.value += steps * panel_stride
+
+        for segment in kl.loop(a.segment_count):
+            offset = a.segments[segment]
+            if self.length is not None:
+                accumulate(offset, self.length)
+                continue
+            unrolled = a.length - a.length % _UNROLL
+            for k in kl.loop(0, unrolled, _UNROLL):
+                accumulate(offset + k * a_stride, _UNROLL)
+            if not self.unrolls_evenly:
+                for k in kl.loop(unrolled, a.length):
+                    accumulate(offset + k * a_stride, 1)
+
+        for row, row_sums in enumerate(sums):
+            for column, total in zip(columns, row_sums, strict=True):
+                (result + (row * result_stride + column)).store(total.value)
+
+
+def pack_panel(
+    panel: kl.Ptr,
+    width: int,
+    source: kl.Ptr,
+    depth: kl.Index,
+    depth_stride: kl.Index,
+    columns: kl.Index,
+    column_stride: kl.Index,
+) -> None:
+    """Copy `depth` rows of 1 to `width` columns into a panel. Surplus columns get finite values or
+    repeats of real ones, and their sums are never used."""
+    lanes = kl.target().lanes(panel.dtype)
+    if is_one(depth_stride) and not is_one(column_stride):
+        for first in kl.loop(0, width, lanes):
+            starts = [
+                source + kl.lesser(first + i, columns - 1) * column_stride for i in range(lanes)
+            ]
+            for k, count in kl.vector_loop(0, depth, lanes):
+                square = kl.transpose([(start + k).load(lanes, count) for start in starts])
+                for i in reversed(range(lanes)):
+                    # Rows past the end land on the last row, which is then put right.
+                    row = i if count is None else kl.lesser(i, count - 1)
+                    (panel + ((k + row) * width + first)).store(square[i])
+        return
+    with kl.when(columns == width):
+        for k in kl.loop(depth):
+            (panel + k * width).store((source + k * depth_stride).load(width, None, column_stride))
+    with kl.when(columns != width):
+        for k in kl.loop(depth):
+            (panel + k * width).store(
+                (source + k * depth_stride).load(width, columns, column_stride)
+            )

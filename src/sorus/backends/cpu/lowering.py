@@ -1,0 +1,214 @@
+"""What every CPU kernel's lowering needs: results, epilogues, padding and packed weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sorus import primitives as P
+from sorus.backends.cpu.kernels.contraction import Pack
+from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
+from sorus.ir import dims
+from sorus.ir.dims import Dim, Shape
+from sorus.ir.dtypes import Array, accumulator
+from sorus.ir.graph import Node, Value
+from sorus.ir.literal import Literal
+from sorus.ir.primitive import Fusion
+from sorus.ir.types import Layout, TensorType
+from sorus.native.target import Target
+from sorus.schedule.formula import Formula
+from sorus.schedule.lowering import Lowering
+from sorus.schedule.views import View
+
+#: Packing pays only if a matrix is too large to stay in the first-level cache.
+_MAX_UNPACKED_BYTES = 32 * 1024
+
+
+class Epilogue(NamedTuple):
+    """What follows an anchor in its kernel. The operands have the shape of the results."""
+
+    name: str
+    formula: Formula
+    operands: Sequence[View]
+    results: Sequence[View]
+
+
+def flops_of(node: Node) -> Dim:
+    types = [value.type for value in (*node.inputs, *node.outputs)]
+    return node.op.flops(*types, **node.attrs) if node.op.flops else 0
+
+
+class CpuLowering(Lowering):
+    def __init__(
+        self, target: Target, lowering_of: Callable[[Node], Callable[..., object]]
+    ) -> None:
+        super().__init__()
+        self.target = target
+        self._lowering_of = lowering_of
+        #: For a result that was written inside the padding which its reader needs, the whole.
+        self._halos: dict[View, View] = {}
+        self._packed: dict[tuple[View, int], View] = {}
+
+    def copy_kernel(self, view: View) -> Loops:
+        return Loops(Formula.copy(view.dtype))
+
+    def launch_kernels(self, node: Node, *inputs: View) -> Sequence[View]:
+        if node.op is P.fused:
+            return self._fused(node, inputs)
+        result = self._lowering_of(node)(self, node, *inputs)
+        return [result] if isinstance(result, View) else []
+
+    def _fused(self, node: Node, inputs: Sequence[View]) -> Sequence[View]:
+        (body,) = node.regions
+        views = dict(zip(body.params, inputs, strict=True))
+        members = [member for member in body if member.inputs]
+        name = "+".join(member.op.name for member in members)
+        anchor = next((m for m in members if m.op.fusion is Fusion.ANCHOR), None)
+        formula, operands = Formula.of(body, anchor.output if anchor else None)
+        results = [self._result(value) for value in node.outputs]
+        if anchor:
+            extras = [views[value].broadcast(anchor.output.shape) for value in operands[1:]]
+            epilogue = Epilogue(name, formula, extras, results)
+            self._lowering_of(anchor)(self, anchor, epilogue, *(views[x] for x in anchor.inputs))
+            return results
+        reduction = next((m for m in members if m.op.fusion is Fusion.REDUCTION), None)
+        domain = reduction.inputs[0].shape if reduction else results[0].shape
+        kernel = Loops(formula, reduction.attrs["axes"] if reduction else ())
+        self.launch_loops(name, kernel, [views[value] for value in operands], results, domain)
+        return results
+
+    def launch_loops(
+        self,
+        name: str,
+        kernel: Loops,
+        reads: Sequence[View],
+        writes: Sequence[View],
+        domain: Shape,
+        flops: Dim = 0,
+    ) -> None:
+        reads = [view.broadcast(domain) for view in reads]
+        writes = [view.broadcast(domain) for view in writes]
+        self.launch(name, kernel, reads, writes, pointwise=reads, flops=flops)
+
+    def _result(self, value: Value) -> View:
+        reader = _only_windowed_reader(value)
+        if reader is None:
+            return self.fresh(value.type)
+        whole, interior = self._with_halo(value.type, *_window_padding(reader))
+        self._halos[interior] = whole
+        return interior
+
+    def _with_halo(self, type_: TensorType, low: Shape, high: Shape) -> tuple[View, View]:
+        shape = tuple(map(dims.total, zip(low, type_.shape, high, strict=True)))
+        whole = interior = self.fresh(TensorType(type_.dtype, shape, type_.layout))
+        for axis, start in enumerate(low):
+            interior = interior.sliced(axis, start, type_.shape[axis])
+        return whole, interior
+
+    def padded(self, x: View, layout: Layout, filler: View, low: Shape, high: Shape) -> View:
+        if all(amount == 0 for amount in (*low, *high)):
+            return x
+        whole = self._halos.pop(x, None)
+        if whole is None:
+            whole, interior = self._with_halo(x.type.with_layout(layout), low, high)
+            self.copy(x, interior, "pad")
+        rest = whole
+        for axis, size in enumerate(x.shape):
+            for start, count in (0, low[axis]), (low[axis] + size, high[axis]):
+                if count != 0:
+                    self.copy(filler, rest.sliced(axis, start, count), "pad")
+            rest = rest.sliced(axis, low[axis], size)
+        return whole
+
+    def windows(self, node: Node, x: View, window: Shape, filler: float) -> View:
+        """The input of a convolution or a pooling as N, C, places..., window..."""
+        scalar = self.weight(Literal.of(filler, x.dtype))
+        x = self.padded(x, node.inputs[0].type.layout, scalar, *_window_padding(node))
+        steps = tuple(s * d for s, d in zip(x.strides[2:], node.attrs["dilations"], strict=True))
+        for axis, stride in enumerate(node.attrs["strides"], 2):
+            x = x.sliced(axis, 0, node.output.shape[axis], stride)
+        return x.extended(window, steps)
+
+    def contiguous(self, view: View) -> View:
+        """A row-major view. A weight is rearranged now, not at each run."""
+        read = _reader(view)
+        if read is None or view.is_row_major:
+            return self.row_major(view)
+        return self.weight(Literal(view.dtype, _fixed(view.shape), read))
+
+    def panels(self, b: View, batch_rank: int, rows: Dim) -> View:
+        """The right side of a product of `rows` rows, from (batch..., depth..., columns) to
+        (batch..., panels, depth, width)."""
+        batch, columns = b.shape[:batch_rank], b.shape[-1]
+        depth = dims.product(b.shape[batch_rank:-1])
+        width = panel_width(self.target, b.dtype, columns)
+        shape = (*batch, dims.ceildiv(columns, width), depth, width)
+        read = _reader(b)
+        if read is not None:
+            if (b, batch_rank) not in self._packed:
+                packed = Literal(b.dtype, _fixed(shape), lambda: _pack(read(), _fixed(shape)))
+                self._packed[b, batch_rank] = self.weight(packed)
+            return self._packed[b, batch_rank]
+        b = self.reshaped(b, (*batch, depth, columns))
+        is_small = dims.bounds(depth * columns * b.dtype.itemsize)[1] <= _MAX_UNPACKED_BYTES
+        if (
+            b.strides[-1] == 1
+            and columns % width == 0
+            and (is_small or dims.bounds(rows)[1] <= ROWS)
+        ):
+            order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
+            return b.split(batch_rank + 1, columns // width, width).transposed(order)
+        result = self.fresh(TensorType(accumulator(b.dtype), shape))
+        self.launch("pack", Pack(), [b], [result])
+        return result
+
+
+def _window_padding(node: Node) -> tuple[Shape, Shape]:
+    return (0, 0, *node.attrs["low"]), (0, 0, *node.attrs["high"])
+
+
+def _only_windowed_reader(value: Value) -> Node | None:
+    """The convolution or pooling that alone reads `value`, if it pads it by fixed amounts."""
+    (user, count), *others = value.users.items()
+    if others or count > 1 or not isinstance(user, Node) or user.op is not P.fused:
+        return None
+    param = user.regions[0].params[user.inputs.index(value)]
+    (reader, count), *others = param.users.items()
+    if others or count > 1 or not isinstance(reader, Node) or reader.op not in (P.conv, P.pool):
+        return None
+    low, high = _window_padding(reader)
+    is_fixed = not dims.symbols_of(low + high)
+    return reader if reader.inputs[0] is param and is_fixed and any(low + high) else None
+
+
+def _fixed(shape: Shape) -> list[int]:
+    return [dims.evaluate(dim, {}) for dim in shape]
+
+
+def _reader(view: View) -> Callable[[], Array] | None:
+    """How to get the elements of a view of a weight, unless it repeats them."""
+    literal = view.buffer.literal
+    if literal is None or view.symbols or dims.typical(view.size) > literal.size:
+        return None
+    strides = [stride * view.dtype.itemsize for stride in _fixed(view.strides)]
+
+    def read() -> Array:
+        elements = np.ascontiguousarray(literal.read()).ravel()[view.fixed_offset :]
+        bits = elements.view(f"u{view.dtype.itemsize}")
+        return np.lib.stride_tricks.as_strided(bits, _fixed(view.shape), strides).view(view.dtype)
+
+    return read
+
+
+def _pack(matrices: Array, shape: Sequence[int]) -> Array:
+    *batch, panels, depth, width = shape
+    packed = np.zeros(shape, matrices.dtype)
+    for panel in range(panels):
+        columns = matrices[..., panel * width : (panel + 1) * width]
+        packed[..., panel, :, : columns.shape[-1]] = columns.reshape(
+            *batch, depth, columns.shape[-1]
+        )
+    return packed

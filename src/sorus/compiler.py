@@ -1,0 +1,72 @@
+"""The pipeline from a module to native code."""
+
+import os
+from collections.abc import Callable
+
+from sorus.backends.cpu import codegen, selection
+from sorus.errors import InternalError, SorusError
+from sorus.executable.image import Unpacked
+from sorus.ir.graph import Module
+from sorus.ir.verifier import verify
+from sorus.native import llvm
+from sorus.native.target import Target
+from sorus.passes.cleanup import eliminate_common, eliminate_dead
+from sorus.passes.decompose import decompose
+from sorus.passes.fuse import fuse
+from sorus.passes.layout import assign_layouts
+from sorus.passes.recognize import recognize
+from sorus.passes.simplify import simplify
+from sorus.rewrite import Budget
+
+
+def _recognize(module: Module, budget: Budget) -> None:
+    recognize(module, budget)
+    simplify(module, budget)
+
+
+def _decompose(module: Module, budget: Budget) -> None:
+    decompose(module, selection.has_kernel)
+    eliminate_common(module)
+    eliminate_dead(module)
+
+
+PASSES: dict[str, Callable[[Module, Budget], None]] = {
+    "simplify": simplify,
+    "recognize": _recognize,
+    "decompose": _decompose,
+    "layout": lambda module, budget: assign_layouts(module, selection.layouts_of),
+    "fuse": lambda module, budget: fuse(module),
+}
+
+
+def optimize(module: Module, last: str | None = None) -> Budget:
+    """Run the passes on `module` in place, up to and including `last`."""
+    budget = Budget(_rewrite_limit())
+    for name, run in PASSES.items():
+        run(module, budget)
+        if os.environ.get("SORUS_VERIFY"):
+            try:
+                verify(module)
+            except InternalError as error:
+                raise InternalError(f"after the pass {name!r}: {error}") from None
+        if name == last:
+            break
+    return budget
+
+
+def _rewrite_limit() -> int | None:
+    text = os.environ.get("SORUS_REWRITE_LIMIT", "")
+    if text and not text.isdecimal():
+        raise SorusError(f"SORUS_REWRITE_LIMIT must be a whole number, not {text!r}")
+    return int(text) if text else None
+
+
+def to_native(module: Module, target: Target) -> Unpacked:
+    """Compile a module that `optimize` has been through."""
+    generated = codegen.generate(module, target)
+    code = llvm.object_code(generated.llvm_ir, target)
+    return Unpacked(code, generated.interface, generated.weights)
+
+
+def runtime_code(target: Target) -> bytes:
+    return llvm.object_code(codegen.runtime_llvm_ir(target), target)

@@ -1,0 +1,1 @@
+"""Compiled programs: storing, loading and calling them. Nothing here imports the compiler."""

@@ -1,0 +1,57 @@
+"""All that a host knows about a compiled program. The user's names live here, never in the code."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    dtype_name: str
+    #: Numbers, and text for symbolic sizes. For an input, the text is the name of a symbol.
+    shape: list[int | str]
+    #: Whether this is an output whose shape is only known once the program has run.
+    is_late: bool = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self.dtype_name == "bfloat16":
+            import ml_dtypes
+
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        return np.dtype(self.dtype_name)
+
+    def __str__(self) -> str:
+        return f"{self.dtype_name}[{', '.join(map(str, self.shape))}]"
+
+
+class LaunchInfo(NamedTuple):
+    name: str
+    origins: list[str]
+    #: A symbolic size, in the IR's syntax.
+    flops: str
+
+
+class Interface(NamedTuple):
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+    #: The input sizes, in the order that the program takes them.
+    symbols: list[str]
+    #: Messages, as text and as positions in the context's `error_values`.
+    errors: list[list[str | int]]
+    launches: list[LaunchInfo]
+    weight_bytes: int
+
+    def to_json(self) -> bytes:
+        return json.dumps(self._asdict()).encode()
+
+    @staticmethod
+    def from_json(text: bytes) -> Interface:
+        fields = json.loads(text)
+        for name, kind in ("inputs", TensorInfo), ("outputs", TensorInfo), ("launches", LaunchInfo):
+            fields[name] = [kind(*item) for item in fields[name]]
+        return Interface(**fields)

@@ -1,0 +1,106 @@
+"""From a model to a program in this process: out of the cache, or through the compiler.
+
+The compiler and the onnx package are only imported on a miss, since that would double the time
+that a warm start takes.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from sorus.errors import InputError, ModelError, UnsupportedError
+from sorus.executable import cache, limits
+from sorus.executable.image import Image
+from sorus.executable.program import Program
+from sorus.executable.runtime import Runtime
+from sorus.frontends.source import ModelLike, ModelSource
+from sorus.native.llvm import host_target
+
+if TYPE_CHECKING:
+    from sorus.ir.graph import Module
+
+#: Told the name of each stage of the work as it starts.
+Progress = Callable[[str], None]
+
+
+def thread_count(requested: int | None) -> int:
+    available = limits.available_cpus()
+    if requested is None:
+        return available
+    if isinstance(requested, bool) or not hasattr(requested, "__index__") or requested < 1:
+        raise InputError(f"threads must be a positive whole number or None, not {requested!r}")
+    return min(int(requested), available)
+
+
+def check_device(device: str) -> None:
+    if device != "cpu":
+        raise UnsupportedError(f'the device {device!r} is not supported: use "cpu"')
+
+
+@functools.cache
+def runtime() -> Runtime:
+    key = cache.key_of("runtime")
+    sections = cache.load(key)
+    if sections is None:
+        from sorus import compiler
+
+        code = compiler.runtime_code(host_target())
+        sections = cache.store(key, lambda: [[code]])
+    return Runtime(sections[0].tobytes())
+
+
+def load_model(model: ModelLike, threads: int, progress: Progress = lambda stage: None) -> Program:
+    progress("reading the model")
+    with ModelSource(model) as source:
+        shared = runtime()
+        return Program(_cached(source) or _compiled(source, progress), shared, threads)
+
+
+def load_module(module: Module, threads: int) -> Program:
+    """Compile a module that has been through `compiler.optimize`, leaving the cache alone."""
+    from sorus import compiler
+
+    unpacked = compiler.to_native(module, host_target())
+    return Program(Image.of(cache.in_memory(unpacked.sections())), runtime(), threads)
+
+
+def _externals_key(source: ModelSource) -> str:
+    """The entry that lists a model's external files, which only parsing it would reveal."""
+    return cache.key_of("externals", source.model.digest())
+
+
+def _program_key(source: ModelSource, locations: list[str]) -> str:
+    digests = [source.external(location).digest() for location in locations]
+    return cache.key_of("program", source.model.digest(), *digests)
+
+
+def _cached(source: ModelSource) -> Image | None:
+    listing = cache.load(_externals_key(source))
+    sections = listing and cache.load(_program_key(source, json.loads(listing[0].tobytes())))
+    return Image.of(sections) if sections else None
+
+
+def _compiled(source: ModelSource, progress: Progress) -> Image:
+    from sorus import compiler
+    from sorus.frontends.onnx import import_model
+
+    def last_section() -> Iterator[bytes]:
+        """Empty. The weights have been read by now, and they must be the ones that were hashed."""
+        if not source.unchanged():
+            raise ModelError(f"{source.label} changed while it was being compiled")
+        yield b""
+
+    module = import_model(source)
+    progress("optimizing the graph")
+    compiler.optimize(module)
+    progress("generating code")
+    unpacked = compiler.to_native(module, host_target())
+    progress("packing the weights")
+    locations = sorted(source.externals)
+    key = _program_key(source, locations)
+    sections = cache.store(key, lambda: [*unpacked.sections(), last_section()])
+    cache.store(_externals_key(source), lambda: [[json.dumps(locations).encode()]])
+    return Image.of(sections)

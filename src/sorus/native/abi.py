@@ -1,0 +1,64 @@
+"""What generated code and its host agree on. Every field is a 64-bit word."""
+
+import ctypes
+
+ERROR_VALUES = 24
+#: A program's own errors are numbered after the one that any program can report.
+OUT_OF_MEMORY, FIRST_PROGRAM_ERROR = 1, 2
+
+#: `(context, input sizes, output sizes)`: check the sizes, and write the outputs' shapes end to
+#: end. Returns 0 or an error number.
+MEASURE = "sorus_measure"
+#: `(context, input sizes, addresses of the inputs and then the outputs, output sizes)`. For an
+#: output whose shape depends on data, the program writes the shape and an address in its arena.
+RUN = "sorus_run"
+
+#: The runtime, which all programs in a process share.
+POOL_CREATE = "sorus_pool_create"
+POOL_SHARE = "sorus_pool_share"
+POOL_CLAIM = "sorus_pool_claim"
+ARENA_RESET = "sorus_arena_reset"
+ARENA_PUSH = "sorus_arena_push"
+ARENA_RELEASE = "sorus_arena_release"
+ARENA_FREE = "sorus_arena_free"
+LAUNCH = "sorus_launch"
+RUNTIME_SYMBOLS = (
+    POOL_CREATE,
+    POOL_SHARE,
+    POOL_CLAIM,
+    ARENA_RESET,
+    ARENA_PUSH,
+    ARENA_RELEASE,
+    ARENA_FREE,
+    LAUNCH,
+)
+
+#: Weights lie end to end, and each weight and arena slot starts on a cache line.
+ALIGNMENT = 64
+
+_Word = ctypes.c_int64
+
+
+def aligned_size(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+class Context(ctypes.Structure):
+    """The state of one call at a time. The host sets the first five fields and zeroes the rest."""
+
+    _fields_ = (
+        ("weights", _Word),
+        ("pool", _Word),
+        ("threads", _Word),
+        ("memory_limit", _Word),
+        # Null, or two words for each launch: nanoseconds, and the number of runs.
+        ("profile", _Word),
+        ("arena", _Word),
+        ("capacity", _Word),
+        ("used", _Word),
+        ("peak", _Word),
+        ("spills", _Word),
+        ("depth", _Word),
+        ("error", _Word),
+        ("error_values", _Word * ERROR_VALUES),
+    )

@@ -1,0 +1,1 @@
+"""From a fused graph to steps over buffers. Nothing here depends on the device."""

@@ -1,0 +1,86 @@
+"""The arithmetic of a fused kernel, apart from its shapes. Equal formulas compare equal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sorus import primitives as P
+from sorus.ir import dims
+from sorus.ir.dtypes import DType
+from sorus.ir.graph import Graph, Value
+from sorus.ir.primitive import Fusion, Primitive
+
+
+@dataclass(frozen=True)
+class Term:
+    """An operation on earlier terms or, when `op` is None, an element of the operand `operand`."""
+
+    dtype: DType
+    op: Primitive | None = None
+    arguments: tuple[int, ...] = ()
+    attrs: tuple[tuple[str, Any], ...] = ()
+    operand: int = 0
+
+    @property
+    def is_reduction(self) -> bool:
+        return self.op is not None and self.op.fusion is Fusion.REDUCTION
+
+
+@dataclass(frozen=True)
+class Formula:
+    terms: tuple[Term, ...]
+    results: tuple[int, ...]
+
+    @staticmethod
+    def copy(dtype: DType) -> Formula:
+        return Formula((Term(dtype),), (0,))
+
+    @staticmethod
+    def of(body: Graph, anchor: Value | None = None) -> tuple[Formula, list[Value]]:
+        """The formula of a fused body, and the values that are its operands. The result of an
+        anchor is operand 0, and its own inputs are no part of the formula."""
+        operands = [anchor] if anchor else []
+        terms = [Term(anchor.dtype)] if anchor else []
+        place = {anchor: 0} if anchor else {}
+
+        def term_of(value: Value) -> int:
+            if value not in place:
+                place[value] = len(terms)
+                terms.append(Term(value.dtype, operand=len(operands)))
+                operands.append(value)
+            return place[value]
+
+        for node in body:
+            if node.output is not anchor:
+                arguments = tuple(map(term_of, node.inputs))
+                attrs = () if node.op.fusion is Fusion.REDUCTION else tuple(node.attrs.items())
+                place[node.output] = len(terms)
+                terms.append(Term(node.output.dtype, node.op, arguments, attrs))
+        return Formula(tuple(terms), tuple(place[value] for value in body.results)), operands
+
+    def fed_by(self, first: Sequence[Term]) -> Formula:
+        """This formula, with the last of `first` in place of operand 0. The operands of `first`
+        come before the others."""
+        shift = len(first) - 1
+        more_operands = sum(term.op is None for term in first) - 1
+        rest = [
+            replace(
+                term,
+                arguments=tuple(index + shift for index in term.arguments),
+                operand=term.operand + more_operands if term.op is None else 0,
+            )
+            for term in self.terms[1:]
+        ]
+        return Formula((*first, *rest), tuple(index + shift for index in self.results))
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        known = [dict(term.attrs)["values"] for term in self.terms if term.op is P.sizes]
+        return dims.symbols_of(dim for values in known for dim in values)
+
+    @property
+    def cost(self) -> int:
+        """Roughly the instructions for one vector."""
+        return sum(16 if term.op and term.op.costly else 1 for term in self.terms)

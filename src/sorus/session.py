@@ -1,0 +1,68 @@
+"""`InferenceSession`: ONNX Runtime's interface to a compiled model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from sorus import loading
+from sorus.errors import InputError
+from sorus.executable.arguments import in_order
+from sorus.executable.interface import TensorInfo
+from sorus.frontends.source import ModelLike
+
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output of a model."""
+
+    name: str
+    #: As ONNX spells it, such as "tensor(float)".
+    type: str
+    #: A number for each fixed size, and text for each symbolic one.
+    shape: list[int | str]
+
+
+class InferenceSession:
+    """An ONNX model, compiled to one native function for all of its input sizes.
+
+    `model` is a path, an `hf://owner/repo/file` address, bytes or an `onnx.ModelProto`. `threads`
+    is the most threads that a call uses. It defaults to, and is capped at, the CPUs that this
+    process may use.
+    """
+
+    def __init__(self, model: ModelLike, threads: int | None = None, device: str = "cpu") -> None:
+        loading.check_device(device)
+        self._program = loading.load_model(model, loading.thread_count(threads))
+        outputs = self._program.interface.outputs
+        self._output_index = {info.name: index for index, info in enumerate(outputs)}
+
+    def get_inputs(self) -> list[NodeArg]:
+        return _described(self._program.interface.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _described(self._program.interface.outputs)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+    ) -> list[NDArray[Any]]:
+        """Return new arrays for the named outputs, or for all of them if none are named."""
+        if isinstance(output_names, str | Mapping):
+            raise InputError("the first argument of run is a list of output names, or None")
+        names = list(output_names or ())
+        for name in names:
+            if name not in self._output_index:
+                known = ", ".join(map(repr, self._output_index))
+                raise InputError(f"the model has no output {name!r}: its outputs are {known}")
+        outputs = self._program.run(in_order(self._program.interface.inputs, input_feed))
+        return [outputs[self._output_index[name]] for name in names] if names else outputs
+
+
+def _described(infos: Iterable[TensorInfo]) -> list[NodeArg]:
+    return [
+        NodeArg(name, f"tensor({_ONNX_TYPE_NAMES.get(dtype, dtype)})", list(shape))
+        for name, dtype, shape, _ in infos
+    ]
