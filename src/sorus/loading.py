@@ -17,6 +17,7 @@ from sorus.executable.image import Image
 from sorus.executable.program import Program
 from sorus.executable.runtime import Runtime
 from sorus.frontends.source import ModelLike, ModelSource
+from sorus.native import llvm
 from sorus.native.llvm import host_target
 
 if TYPE_CHECKING:
@@ -98,6 +99,7 @@ def _compiled(source: ModelSource, progress: Progress) -> Image:
     compiler.optimize(module)
     progress("generating code")
     unpacked = compiler.to_native(module, host_target())
+    llvm.release_memory()
     progress("packing the weights")
     locations = sorted(source.externals)
     key = _program_key(source, locations)

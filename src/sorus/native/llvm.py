@@ -1,8 +1,10 @@
 """LLVM, through llvmlite: IR text to object code, and object code into this process."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
+import mmap
 import os
 import threading
 import weakref
@@ -41,8 +43,11 @@ def _second_level_cache_bytes() -> int:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    _linker()
+    if target.architecture != host_target().architecture:
+        # Only when needed: it pages in tens of megabytes of LLVM.
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     features = [f"+{name}" for name in sorted(target.features)]
     if target == host_target():
         # A hypervisor may hide features that the CPU's name implies.
@@ -84,6 +89,19 @@ def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+def release_memory() -> None:
+    """Unmap the 50 MB of LLVM's own code that compiling paged in, before a model's weights take
+    their place. The pages are clean, and come back from the file if they are needed again."""
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as mappings:
+        for line in mappings:
+            span, permissions, *_ = line.split()
+            if permissions == b"r-xp" and b"/libllvmlite" in line:
+                start, end = (int(address, 16) for address in span.split(b"-"))
+                madvise(start, end - start, mmap.MADV_DONTNEED)
 
 
 def _unload(tracker: Any) -> None:

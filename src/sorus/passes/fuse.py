@@ -120,7 +120,7 @@ def _outline(graph: Graph, nodes: list[Node]) -> None:
     for value, result in zip(escaping, fused.outputs, strict=True):
         result.name = value.name
         for user in [user for user in value.users if user not in members]:
-            user.set_operands([result if x is value else x for x in user.operands])
+            user.replace_operand(value, result)
     body.results = escaping
     for source in immediates:
         if source.is_dead:
