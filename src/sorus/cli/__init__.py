@@ -1,0 +1,29 @@
+"""The `sorus` command. Each command imports what is heavy only when it runs."""
+
+from typing import Annotated
+
+import typer
+
+import sorus
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sorus {sorus.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_print_version),
+    ] = False,
+) -> None:
+    """Compile ONNX models to native code, and run, time, check and inspect them."""
+
+
+def main() -> None:
+    app(prog_name="sorus")
