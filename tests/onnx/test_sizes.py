@@ -216,20 +216,7 @@ def test_range_without_a_length(load, bounds):
         load(single("Range", feeds))(feeds)
 
 
-RAW_NUMPY_ERROR = pytest.mark.xfail(
-    raises=(ValueError, MemoryError), reason="the reference backend lets NumPy's error through"
-)
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [
-        [-1, 2],
-        [2**60, 1],
-        pytest.param([2**40, 2**40], marks=RAW_NUMPY_ERROR),
-        pytest.param([2**24, 2**23], marks=RAW_NUMPY_ERROR),
-    ],
-)
+@pytest.mark.parametrize("shape", [[-1, 2], [2**60, 1], [2**40, 2**40], [2**24, 2**23]])
 def test_impossible_shape_at_run_time(load, shape):
     run = load(single("ConstantOfShape", {"shape": vector(2)}))
     with pytest.raises(SorusError):
