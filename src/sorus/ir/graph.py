@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from sorus.ir.dims import Shape, Sym
+from sorus.ir.dims import Shape, Sym, symbol
 from sorus.ir.dtypes import DType
 from sorus.ir.primitive import Effect, Primitive
 from sorus.ir.types import TensorType
@@ -236,6 +236,15 @@ class Module:
     input_names: list[str]
     output_names: list[str]
     functions: list[Function] = field(default_factory=list)
+    #: For each output that replaces an input in the caller's memory, the position of that input.
+    overwrites: dict[int, int] = field(default_factory=dict)
+    #: How many names `fresh_symbol` has given.
+    symbol_count: int = 0
+
+    def fresh_symbol(self, hint: str) -> Sym:
+        """A symbol that is new to this module. The same calls always give the same names."""
+        self.symbol_count += 1
+        return symbol(f"{hint.rstrip('_0123456789')}__{self.symbol_count}")
 
     @property
     def graphs(self) -> list[Graph]:

@@ -111,6 +111,8 @@ class Primitive:
     commutative: bool = False
     #: The attribute that holds a symbol which this operation defines, as its first input's value.
     binds: str | None = None
+    #: The attribute that holds a symbol which this operation defines within its subgraph.
+    binds_inside: str | None = None
     #: The reference for arrays of symbolic sizes. It may return None to decline.
     symbolic: Callable[..., Any] | None = None
     #: In the kernel language: an elementwise result, or how a reduction combines two values.
@@ -121,6 +123,13 @@ class Primitive:
     costly: bool = False
     #: `(ops, *inputs, **attrs)` to the same result in simpler primitives.
     decompose: Callable[..., Any] | None = None
+    #: `(ops, g, result, *inputs, **attrs)` to a cotangent for each input, given the result's
+    #: cotangent `g`. With several results, both are tuples. Without a rule, `decompose` serves.
+    #: See `primitives.rules` for `formula` and `zero_gradient`.
+    gradient: Callable[..., Sequence[Any]] | None = None
+    #: `(ops, batch, *inputs, **attrs)` to the results with a leading batch axis, or to None for a
+    #: loop over the batch. Without a rule, the fusion class serves, then `decompose`, then a loop.
+    batching: Callable[..., Any] | None = None
     #: `(*input types, result type, **attrs)` to a count of floating-point operations.
     flops: Callable[..., Dim] | None = None
     samples: Sequence[Sample] = field(default=())

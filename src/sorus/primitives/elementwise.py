@@ -9,6 +9,7 @@ import numpy as np
 
 from sorus import kernel as kl
 from sorus.ir import dims
+from sorus.ir.core import scalar_of
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import (
     ALL,
@@ -26,6 +27,7 @@ from sorus.ir.dtypes import (
 from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
 from sorus.ir.types import TensorType
 from sorus.kernel import math as vector_math
+from sorus.primitives.rules import Term, apply, formula, zero_gradient
 from sorus.primitives.shapes import implicit_broadcast
 
 _SAMPLES = {
@@ -45,7 +47,10 @@ def _elementwise(
     returns: DType | None = None,
     commutative: bool = False,
     costly: bool = False,
+    gradient: Callable[..., Any] | None = None,
 ) -> Primitive:
+    """`gradient` is a formula on terms: `(g, result, *inputs)`."""
+
     def type_rule(checks: Checks, *types: TensorType) -> TensorType:
         shape = implicit_broadcast(checks, *(type_.shape for type_ in types))
         return TensorType(types[0].dtype if returns is None else returns, shape)
@@ -61,11 +66,14 @@ def _elementwise(
         symbolic=np.frompyfunc(on_sizes, len(inputs), 1) if on_sizes else None,
         scalar=scalar,
         costly=costly,
+        gradient=formula(gradient) if gradient else None,
         samples=_SAMPLES[len(inputs)],
     )
 
 
-def _function(name: str, in_float64: Callable[[Array], Array]) -> Primitive:
+def _function(
+    name: str, in_float64: Callable[[Array], Array], gradient: Callable[..., Any]
+) -> Primitive:
     """A function of one float, which the vector math library has under the same name."""
     return _elementwise(
         name,
@@ -74,6 +82,7 @@ def _function(name: str, in_float64: Callable[[Array], Array]) -> Primitive:
         lambda x: in_float64(x.astype(f64)).astype(x.dtype),
         getattr(vector_math, name),
         costly=True,
+        gradient=gradient,
     )
 
 
@@ -128,16 +137,111 @@ def _at_most(x: Dim, y: Dim) -> Dim:
     return dims.ifzero(dims.maximum(x - y, 0), 1, 0)
 
 
-add = _elementwise("add", "xy", NUMBERS, np.add, operator.add, operator.add, commutative=True)
-sub = _elementwise("sub", "xy", NUMBERS, np.subtract, operator.sub, operator.sub)
-mul = _elementwise("mul", "xy", NUMBERS, np.multiply, operator.mul, operator.mul, commutative=True)
-div = _elementwise("div", "xy", FLOATS, np.divide, operator.truediv)
-pow_ = _elementwise("pow", "xy", NUMBERS, _power, vector_math.power, costly=True)
-neg = _elementwise("neg", "x", NUMBERS, np.negative, operator.neg, operator.neg)
-abs_ = _elementwise("abs", "x", NUMBERS, np.abs, kl.absolute, lambda x: dims.maximum(x, -x))
-sign = _elementwise("sign", "x", NUMBERS, np.sign, _sign)
-maximum = _elementwise("maximum", "xy", ALL, np.maximum, kl.maximum, dims.maximum, commutative=True)
-minimum = _elementwise("minimum", "xy", ALL, np.minimum, kl.minimum, dims.minimum, commutative=True)
+def _pow_gradient(g: Term, result: Term, x: Term, y: Term) -> tuple[Term | None, Term]:
+    # At x = 0, these would multiply a zero by an infinity.
+    by_y = g * result * apply(log, apply(where, x.equals(0) & (y >= 0), 1, x))
+    exponent = scalar_of(y.value)
+    if exponent is None:
+        return g * y * apply(pow_, x, apply(where, x.equals(0) & y.equals(0), 0, y - 1)), by_y
+    if exponent in (0, 1):
+        return g if exponent else None, by_y
+    return g * y * (x if exponent == 2 else apply(pow_, x, y - 1)), by_y
+
+
+def _larger_gradient(g: Term, x: Term, y: Term) -> tuple[Term, Term]:
+    """The larger of the two takes all of `g`, and a tie splits it."""
+    share = apply(where, x.equals(y), g * 0.5, g)
+    return apply(where, x < y, 0, share), apply(where, y < x, 0, share)
+
+
+def _remainder_gradient(g: Term, result: Term, x: Term, y: Term) -> tuple[Term, Term]:
+    return g, g * apply(rint, (result - x) / y)
+
+
+def _gelu_gradient(g: Term, result: Term, x: Term) -> Term:
+    density = apply(exp, x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return g * (0.5 + 0.5 * apply(erf, x * math.sqrt(0.5)) + x * density)
+
+
+def _gelu_tanh_gradient(g: Term, result: Term, x: Term) -> Term:
+    scale, square = math.sqrt(2 / math.pi), x * x
+    t = apply(tanh, scale * x * (1 + 0.044715 * square))
+    return g * 0.5 * (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * square))
+
+
+add = _elementwise(
+    "add",
+    "xy",
+    NUMBERS,
+    np.add,
+    operator.add,
+    operator.add,
+    commutative=True,
+    gradient=lambda g, r, x, y: (g, g),
+)
+sub = _elementwise(
+    "sub",
+    "xy",
+    NUMBERS,
+    np.subtract,
+    operator.sub,
+    operator.sub,
+    gradient=lambda g, r, x, y: (g, -g),
+)
+mul = _elementwise(
+    "mul",
+    "xy",
+    NUMBERS,
+    np.multiply,
+    operator.mul,
+    operator.mul,
+    commutative=True,
+    gradient=lambda g, r, x, y: (g * y, g * x),
+)
+div = _elementwise(
+    "div",
+    "xy",
+    FLOATS,
+    np.divide,
+    operator.truediv,
+    gradient=lambda g, r, x, y: (g / y, -(g / y) * r),
+)
+pow_ = _elementwise(
+    "pow", "xy", NUMBERS, _power, vector_math.power, costly=True, gradient=_pow_gradient
+)
+neg = _elementwise(
+    "neg", "x", NUMBERS, np.negative, operator.neg, operator.neg, gradient=lambda g, r, x: -g
+)
+abs_ = _elementwise(
+    "abs",
+    "x",
+    NUMBERS,
+    np.abs,
+    kl.absolute,
+    lambda x: dims.maximum(x, -x),
+    gradient=lambda g, r, x: g * apply(sign, x),
+)
+sign: Primitive = _elementwise("sign", "x", NUMBERS, np.sign, _sign, gradient=zero_gradient)
+maximum = _elementwise(
+    "maximum",
+    "xy",
+    ALL,
+    np.maximum,
+    kl.maximum,
+    dims.maximum,
+    commutative=True,
+    gradient=lambda g, r, x, y: _larger_gradient(g, x, y),
+)
+minimum = _elementwise(
+    "minimum",
+    "xy",
+    ALL,
+    np.minimum,
+    kl.minimum,
+    dims.minimum,
+    commutative=True,
+    gradient=lambda g, r, x, y: _larger_gradient(g, y, x),
+)
 
 # An integer divided by zero gives 0, as in NumPy.
 floor_div = _elementwise(
@@ -163,25 +267,30 @@ remainder = _elementwise(
     np.remainder,
     _remainder,
     lambda x, y: dims.ifzero(y, 0, x - dims.floordiv(x, y) * y),
+    gradient=_remainder_gradient,
 )
-fmod = _elementwise("fmod", "xy", NUMBERS, np.fmod, _fmod)
+fmod = _elementwise("fmod", "xy", NUMBERS, np.fmod, _fmod, gradient=_remainder_gradient)
 
-sqrt = _elementwise("sqrt", "x", FLOATS, np.sqrt, kl.sqrt)
-floor = _elementwise("floor", "x", FLOATS, np.floor, kl.floor)
-ceil = _elementwise("ceil", "x", FLOATS, np.ceil, kl.ceil)
-rint = _elementwise("rint", "x", FLOATS, np.rint, kl.rint)
+sqrt = _elementwise("sqrt", "x", FLOATS, np.sqrt, kl.sqrt, gradient=lambda g, r, x: g * 0.5 / r)
+floor = _elementwise("floor", "x", FLOATS, np.floor, kl.floor, gradient=zero_gradient)
+ceil = _elementwise("ceil", "x", FLOATS, np.ceil, kl.ceil, gradient=zero_gradient)
+rint = _elementwise("rint", "x", FLOATS, np.rint, kl.rint, gradient=zero_gradient)
 
-exp = _function("exp", np.exp)
-expm1 = _function("expm1", np.expm1)
-log = _function("log", np.log)
-log1p = _function("log1p", np.log1p)
-sin = _function("sin", np.sin)
-cos = _function("cos", np.cos)
-tanh = _function("tanh", np.tanh)
-erf = _function("erf", _erf)
-sigmoid = _function("sigmoid", lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
-gelu = _function("gelu", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))))
-gelu_tanh = _function("gelu_tanh", _gelu_tanh)
+exp = _function("exp", np.exp, lambda g, r, x: g * r)
+expm1 = _function("expm1", np.expm1, lambda g, r, x: g * (r + 1))
+log = _function("log", np.log, lambda g, r, x: g / x)
+log1p = _function("log1p", np.log1p, lambda g, r, x: g / (x + 1))
+sin = _function("sin", np.sin, lambda g, r, x: g * apply(cos, x))
+cos: Primitive = _function("cos", np.cos, lambda g, r, x: -g * apply(sin, x))
+tanh = _function("tanh", np.tanh, lambda g, r, x: g * (1 - r * r))
+erf = _function("erf", _erf, lambda g, r, x: g * (2 / math.sqrt(math.pi)) * apply(exp, -(x * x)))
+sigmoid = _function(
+    "sigmoid",
+    lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+    lambda g, r, x: g * (r * (1 - r)),
+)
+gelu = _function("gelu", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))), _gelu_gradient)
+gelu_tanh = _function("gelu_tanh", _gelu_tanh, _gelu_tanh_gradient)
 
 equal = _elementwise(
     "equal",
@@ -217,7 +326,7 @@ xor = _elementwise("xor", "xy", BITS, np.bitwise_xor, operator.xor, commutative=
 not_ = _elementwise("not", "x", BITS, np.invert, operator.invert)
 
 #: The same elements in new memory. With another layout on its result, this is a conversion.
-copy = _elementwise("copy", "x", ALL, np.copy, lambda x: x, lambda x: x)
+copy = _elementwise("copy", "x", ALL, np.copy, lambda x: x, lambda x: x, gradient=lambda g, r, x: g)
 
 
 def _where_type(checks: Checks, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
@@ -225,7 +334,7 @@ def _where_type(checks: Checks, condition: TensorType, x: TensorType, y: TensorT
     return TensorType(x.dtype, implicit_broadcast(checks, condition.shape, x.shape, y.shape))
 
 
-where = Primitive(
+where: Primitive = Primitive(
     "where",
     ("condition", "x", "y"),
     _where_type,
@@ -234,6 +343,7 @@ where = Primitive(
     fusion=Fusion.ELEMENTWISE,
     symbolic=np.frompyfunc(lambda condition, x, y: dims.ifzero(condition, y, x), 3, 1),
     scalar=kl.select,
+    gradient=formula(lambda g, r, c, x, y: (None, apply(where, c, g, 0), apply(where, c, 0, g))),
     samples=[Sample([(3, 1), (3, 19), (19,)], given={0: np.array([[True], [False], [True]])})],
 )
 
@@ -256,5 +366,6 @@ cast = Primitive(
     fusion=Fusion.ELEMENTWISE,
     symbolic=_cast_sizes,
     scalar=kl.cast,
+    gradient=lambda ops, g, result, x, *, dtype: [ops.cast(g, x.dtype)],
     samples=[Sample([(21,)], {"dtype": dtype}) for dtype in (boolean, i32, f16, f64)],
 )

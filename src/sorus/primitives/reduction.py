@@ -12,6 +12,8 @@ from sorus.ir import dims
 from sorus.ir.dtypes import ALL, NUMBERS, Array, DType, accumulator, extremes
 from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
 from sorus.ir.types import TensorType
+from sorus.primitives import elementwise as E
+from sorus.primitives.rules import Term, apply, formula
 from sorus.primitives.shapes import check_axes, reduced
 
 SAMPLES = [
@@ -35,6 +37,7 @@ def _reduction(
     combine: Callable[[kl.Val, kl.Val], kl.Val],
     identity: Callable[[DType], float],
     on_sizes: Callable[..., dims.Dim],
+    gradient: Callable[..., Any],
 ) -> Primitive:
     def reference(x: Array, *, axes: tuple[int, ...]) -> Array:
         wide = accumulator(x.dtype)
@@ -57,17 +60,61 @@ def _reduction(
         symbolic=symbolic,
         scalar=combine,
         identity=identity,
+        gradient=gradient,
         samples=SAMPLES,
     )
 
 
-reduce_sum = _reduction("reduce_sum", NUMBERS, np.add, operator.add, lambda _: 0, operator.add)
+def _count(flags: Term, like: Term, axes: tuple[int, ...]) -> Term:
+    return flags.emit(E.cast, dtype=like.value.dtype).emit(reduce_sum, axes=axes)
+
+
+@formula
+def _prod_gradient(g: Term, result: Term, x: Term, *, axes: tuple[int, ...]) -> Term:
+    """The product of the other elements. Zeros are kept out of the division, and a lone other
+    zero stays a factor, so that the second derivative holds too."""
+    is_zero = x.equals(0)
+    nonzero, zeros = apply(E.where, is_zero, 1, x), apply(E.where, is_zero, x, 0)
+    others = _count(is_zero, x, axes) - is_zero.emit(E.cast, dtype=x.value.dtype)
+    lone = apply(E.where, others.equals(1), zeros.emit(reduce_sum, axes=axes) - zeros, 0)
+    factor = apply(E.where, others.equals(0), 1, lone)
+    return g * factor * (nonzero.emit(reduce_prod, axes=axes) / nonzero)
+
+
+@formula
+def _extreme_gradient(g: Term, result: Term, x: Term, *, axes: tuple[int, ...]) -> Term:
+    """Ties share evenly. Where the result is NaN, the NaNs do."""
+    chosen = x.equals(result) | apply(E.not_equal, x, x)
+    return apply(E.where, chosen, g / _count(chosen, x, axes), 0)
+
+
+reduce_sum = _reduction(
+    "reduce_sum",
+    NUMBERS,
+    np.add,
+    operator.add,
+    lambda _: 0,
+    operator.add,
+    lambda ops, g, result, x, *, axes: [ops.broadcast(g, x.shape)],
+)
 reduce_prod = _reduction(
-    "reduce_prod", NUMBERS, np.multiply, operator.mul, lambda _: 1, operator.mul
+    "reduce_prod", NUMBERS, np.multiply, operator.mul, lambda _: 1, operator.mul, _prod_gradient
 )
 reduce_max = _reduction(
-    "reduce_max", ALL, np.maximum, kl.maximum, lambda dtype: extremes(dtype)[0], dims.maximum
+    "reduce_max",
+    ALL,
+    np.maximum,
+    kl.maximum,
+    lambda dtype: extremes(dtype)[0],
+    dims.maximum,
+    _extreme_gradient,
 )
 reduce_min = _reduction(
-    "reduce_min", ALL, np.minimum, kl.minimum, lambda dtype: extremes(dtype)[1], dims.minimum
+    "reduce_min",
+    ALL,
+    np.minimum,
+    kl.minimum,
+    lambda dtype: extremes(dtype)[1],
+    dims.minimum,
+    _extreme_gradient,
 )
