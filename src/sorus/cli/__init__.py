@@ -5,8 +5,19 @@ from typing import Annotated
 import typer
 
 import sorus
+from sorus.cli import bench, cache, check, inspect, run
+from sorus.cli.failures import reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(reporting(run.run))
+app.command()(reporting(bench.bench))
+app.command()(reporting(check.check))
+app.command()(reporting(inspect.inspect))
+
+_cache_app = typer.Typer(invoke_without_command=True)
+_cache_app.callback()(reporting(cache.cache))
+_cache_app.command()(reporting(cache.clear))
+app.add_typer(_cache_app, name="cache")
 
 
 def _print_version(wanted: bool) -> None:
@@ -18,8 +29,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool,
-        typer.Option("--version", help="Print the version.", callback=_print_version),
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
     """Compile ONNX models to native code, and run, time, check and inspect them."""

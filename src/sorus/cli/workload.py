@@ -1,0 +1,73 @@
+"""A compiled model with its inputs, from the arguments that `run`, `bench` and `check` share."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from sorus import loading
+from sorus.cli import text
+from sorus.cli.array_files import read_inputs
+from sorus.cli.progress import progress
+from sorus.diagnostics.sample_inputs import ShapeRequest, sample_inputs
+from sorus.errors import InputError
+from sorus.executable.arguments import Array
+from sorus.executable.program import Program
+from sorus.frontends import hub
+
+
+class Workload(NamedTuple):
+    program: Program
+    inputs: list[Array]
+    load_seconds: float
+
+    def run(self) -> list[Array]:
+        return self.program.run(self.inputs)
+
+
+def load_workload(
+    model: str,
+    files: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    threads: int | None,
+    device: str,
+) -> Workload:
+    if files and shapes:
+        raise InputError("--shape sizes made-up inputs, so it can't be used with input files")
+    requests = [_shape_request(shape) for shape in shapes or ()]
+    loading.check_device(device)
+    start = time.perf_counter()
+    with model_progress(model) as stage:
+        program = loading.load_model(model, loading.thread_count(threads), stage)
+    seconds = time.perf_counter() - start
+    infos = program.interface.inputs
+    if files:
+        return Workload(program, read_inputs(infos, files), seconds)
+    inputs = sample_inputs(infos, requests)
+    if inputs:
+        made_up = (f"{i.name} {type_of(array)}" for i, array in zip(infos, inputs, strict=True))
+        text.say(f"No inputs were given, so these are made up: {', '.join(made_up)}")
+    return Workload(program, inputs, seconds)
+
+
+def model_progress(model: str) -> AbstractContextManager[Callable[[str], None]]:
+    """The first stage reads the model. A download shows its own progress there."""
+    return progress(after=1 if model.startswith(hub.SCHEME) else 0)
+
+
+def type_of(array: Array) -> str:
+    return f"{array.dtype.name}{list(array.shape)}"
+
+
+def _shape_request(argument: str) -> ShapeRequest:
+    """Sizes may be spelled as NumPy prints a shape, too."""
+    name, equals, sizes = (part.strip() for part in argument.rpartition("="))
+    if sizes[:1] + sizes[-1:] in ("()", "[]"):
+        sizes = sizes[1:-1].removesuffix(",")
+    words = [word.strip() for word in re.split("[xX\N{MULTIPLICATION SIGN},]", sizes)]
+    if (equals and not name) or not all(re.fullmatch("[0-9]{1,30}", word) for word in words):
+        raise InputError(
+            f"--shape takes 1x128, INPUT=1x128 or SYMBOL=128, in whole numbers, not {argument!r}"
+        )
+    return name or None, [int(word) for word in words]
