@@ -9,34 +9,53 @@ SCHEME = "hf://"
 
 
 class HubFile:
-    """A file in the local hub cache, which is downloaded if it isn't there or is out of date."""
+    """A file in the local hub cache, which is downloaded only if it isn't there. Asking the Hub
+    for a newer one would make each start slow, and far slower on a network that drops packets."""
 
     def __init__(self, url: str) -> None:
         parts = url.removeprefix(SCHEME).split("/")
         if len(parts) < 3 or any(part in ("", ".", "..") for part in parts):
             raise ModelError(f"{url!r} must have the form hf://owner/repo/path/in/repo")
         self._repo, self._name = "/".join(parts[:2]), "/".join(parts[2:])
-        self.path = _download(self._repo, self._name, None)
+        self.path = _fetch(self._repo, self._name, None)
         # The cache keeps a file at snapshots/<commit>/<path in the repository>.
         self._commit = Path(self.path).parents[len(parts) - 3].name
 
     def sibling(self, location: str) -> str:
         """The local path of a file that lies at `location` from this one, in the same commit."""
         name = posixpath.normpath(posixpath.join(posixpath.dirname(self._name), location))
-        return _download(self._repo, name, self._commit)
+        return _fetch(self._repo, name, self._commit)
 
 
-def _download(repo: str, name: str, revision: str | None) -> str:
-    url = f"{SCHEME}{repo}/{name}"
+def _fetch(repo: str, name: str, commit: str | None) -> str:
     try:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import constants
     except ImportError:
         raise UnsupportedError(
-            f"{url!r} needs the `hub` extra: pip install huggingface_hub"
+            f"an {SCHEME} address needs the extra sorus[hub]: pip install huggingface_hub"
         ) from None
+    return _cached(Path(constants.HF_HUB_CACHE), repo, name, commit) or _download(
+        repo, name, commit
+    )
+
+
+def _cached(cache: Path, repo: str, name: str, commit: str | None) -> str | None:
+    """The library's own look-up imports its HTTP client, which takes as long as a warm start."""
+    folder = cache / f"models--{repo.replace('/', '--')}"
     try:
-        # With no connection, this falls back to the cache by itself.
-        return hf_hub_download(repo, name, revision=revision)
+        commit = commit or (folder / "refs" / "main").read_text().strip()
+        path = folder / "snapshots" / commit / name
+        return str(path) if path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _download(repo: str, name: str, commit: str | None) -> str:
+    from huggingface_hub import errors, hf_hub_download
+
+    url = f"{SCHEME}{repo}/{name}"
+    try:
+        return hf_hub_download(repo, name, revision=commit)
     except errors.LocalEntryNotFoundError:
         problem = "the Hub can't be reached or won't serve it, and it is not in the local cache"
     except errors.GatedRepoError:
