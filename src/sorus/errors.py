@@ -25,5 +25,27 @@ class ExecutionError(SorusError):
     """A check failed while the program ran: a bad index, a size mismatch, a lack of memory."""
 
 
+class ExecutionValueError(ExecutionError, ValueError):
+    """A failed check for which NumPy or Python raises `ValueError`."""
+
+
+class ExecutionIndexError(ExecutionError, IndexError):
+    """An index was out of range while the program ran."""
+
+
+class ExecutionZeroDivisionError(ExecutionError, ZeroDivisionError):
+    """A Python number was divided by zero while the program ran."""
+
+
+class ExecutionOverflowError(ExecutionError, OverflowError):
+    """A Python number outgrew its type while the program ran."""
+
+
+#: What a failed check may raise, by the name that IR text and compiled programs hold.
+EXECUTION_ERRORS: dict[str, type[ExecutionError]] = {
+    kind.__name__: kind for kind in [ExecutionError, *ExecutionError.__subclasses__()]
+}
+
+
 class InternalError(SorusError):
     """The compiler broke one of its own rules. This is always a bug in Sorus."""

@@ -68,6 +68,20 @@ def load_module(module: Module, threads: int) -> Program:
     return Program(Image.of(cache.in_memory(unpacked.sections())), runtime(), threads)
 
 
+def load_traced(module: Module, threads: int) -> Program:
+    """The program for a module as a frontend built it. On a miss, it is optimized in place."""
+    from sorus.ir.printer import digest
+
+    key = cache.key_of("traced", digest(module))
+    sections = cache.load(key)
+    if sections is None:
+        from sorus import compiler
+
+        compiler.optimize(module)
+        sections = cache.store(key, compiler.to_native(module, host_target()).sections)
+    return Program(Image.of(sections), runtime(), threads)
+
+
 def _externals_key(source: ModelSource) -> str:
     """The entry that lists a model's external files, which only parsing it would reveal."""
     return cache.key_of("externals", source.model.digest())

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import enum
 import json
 from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Form(enum.Enum):
+    """How a tensor passes between Python and a program."""
+
+    #: Exactly `numpy.ndarray`.
+    ARRAY = 0
+    #: The NumPy scalar type of its dtype.
+    SCALAR = 1
+    #: `bool`, `int` or `float`, for the dtypes bool, int64 and float64.
+    PYTHON = 2
 
 
 class TensorInfo(NamedTuple):
@@ -41,7 +53,7 @@ class Interface(NamedTuple):
     outputs: list[TensorInfo]
     #: The input sizes, in the order that the program takes them.
     symbols: list[str]
-    #: Messages, as text and as positions in the context's `error_values`.
+    #: The name of a class, then a message: text, and positions in the context's `error_values`.
     errors: list[list[str | int]]
     launches: list[LaunchInfo]
     weight_bytes: int

@@ -4,16 +4,16 @@ import ctypes
 import itertools
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from sorus.errors import ExecutionError
+from sorus.errors import EXECUTION_ERRORS, ExecutionError
 from sorus.executable import limits
 from sorus.executable.arguments import Array, checked_inputs
 from sorus.executable.image import Image
-from sorus.executable.interface import Interface, TensorInfo
+from sorus.executable.interface import Form, Interface, TensorInfo
 from sorus.executable.runtime import Runtime
 from sorus.native import abi
 from sorus.native.llvm import Library
@@ -66,6 +66,34 @@ class Program:
             if len(self._idle_calls) < self._most_idle_calls:
                 self._idle_calls.append(call)
 
+    def entry(
+        self,
+        input_forms: Sequence[Form],
+        output_forms: Sequence[Form],
+        callbacks: Sequence[Callable[..., object]] = (),
+    ) -> Callable[..., tuple[Any, ...] | None]:
+        """A function from the inputs to a tuple of the outputs, each in its form. It returns None,
+        having done nothing, if an argument doesn't fit."""
+
+        def call(*arguments: Any) -> tuple[Any, ...] | None:
+            sizes: dict[str | int, int] = {}
+            for info, form, x in zip(self.interface.inputs, input_forms, arguments, strict=True):
+                kinds = np.ndarray, info.dtype.type, type(info.dtype.type().item())
+                array = np.asarray(x) if type(x) is kinds[form.value] else None
+                if array is None or array.dtype != info.dtype or array.ndim != len(info.shape):
+                    return None
+                for dim, size in zip(info.shape, array.shape, strict=True):
+                    if size != (dim if isinstance(dim, int) else sizes.setdefault(dim, size)):
+                        return None
+                if not (array.flags.c_contiguous and array.flags.aligned):
+                    return None
+            return tuple(
+                y if form is Form.ARRAY else y[()] if form is Form.SCALAR else y.item()
+                for y, form in zip(self.run(arguments), output_forms, strict=True)
+            )
+
+        return call
+
     def _take_call(self) -> _Call:
         try:
             return self._idle_calls.pop()
@@ -114,7 +142,7 @@ class Program:
             raise ExecutionError(
                 f"out of memory: can't allocate {values[0]:,} bytes for intermediate results"
             )
-        template = self.interface.errors[error - abi.FIRST_PROGRAM_ERROR]
-        raise ExecutionError(
+        kind, *template = self.interface.errors[error - abi.FIRST_PROGRAM_ERROR]
+        raise EXECUTION_ERRORS[str(kind)](
             "".join(part if isinstance(part, str) else str(values[part]) for part in template)
         )

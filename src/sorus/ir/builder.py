@@ -133,7 +133,7 @@ class Builder:
         shape = [dims.evaluate(dim, {}) for dim in type_.shape]
         try:
             literal = Literal(type_.dtype, shape, compute, inputs)
-            if op.free_inputs:
+            if op.may_fail:
                 literal.read()  # Indices may be out of range.
         except ExecutionError:
             return None  # It may lie in a branch that is never taken, so let it fail when run.

@@ -12,7 +12,7 @@ from sorus.ir.dims import Dim, Shape, Sym
 from sorus.ir.dtypes import Array, DType, boolean, i32, i64
 from sorus.ir.graph import Value
 from sorus.ir.literal import Literal
-from sorus.ir.primitive import Checks, Effect, Message, Primitive
+from sorus.ir.primitive import Checks, Effect, Message, Primitive, failure
 from sorus.ir.types import TensorType
 
 SIZE_DTYPES = frozenset({boolean, i32, i64})
@@ -48,7 +48,7 @@ sizes = Primitive(
 
 def _require(*, zero: int, message: Message) -> tuple[()]:
     if zero != 0:
-        raise ExecutionError("".join(map(str, message)))
+        raise failure(message)
     return ()
 
 

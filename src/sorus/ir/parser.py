@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from sorus.errors import ModelError, SorusError
+from sorus.errors import EXECUTION_ERRORS, ModelError, SorusError
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import BY_SHORT_NAME, Array
@@ -113,11 +113,16 @@ class _Parser:
         inputs = self.listed("()", lambda: (self.string(), self.definition()))
         main.params = [value for _, value in inputs]
         self.expect("->")
-        output_names = self.listed("()", self.string)
+        outputs = self.listed("()", self.output)
         self.body(main)
         if self.peek():
             self.fail(f"unexpected {self.take()!r} after main")
-        return Module(main, [name for name, _ in inputs], output_names, defined)
+        overwrites = {i: place for i, (_, place) in enumerate(outputs) if place is not None}
+        input_names, output_names = ([name for name, _ in pairs] for pairs in (inputs, outputs))
+        return Module(main, input_names, output_names, defined, overwrites)
+
+    def output(self) -> tuple[str, int | None]:
+        return self.string(), int(self.take()) if self.accept("overwrites") else None
 
     def function(self) -> Function:
         self.expect("@")
@@ -214,6 +219,8 @@ class _Parser:
             is_literal = self.tokens[self.position + 1][0] == "["
             return self.literal() if is_literal else self.lookup(BY_SHORT_NAME, "dtype")
         self.take()
+        if token in EXECUTION_ERRORS:
+            return EXECUTION_ERRORS[token]
         if token == "<":
             dim = self.dim()
             self.expect(">")

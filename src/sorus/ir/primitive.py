@@ -7,14 +7,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from sorus.errors import TypingError
+from sorus.errors import ExecutionError, TypingError
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import ALL, SHORT_NAME, DType
 from sorus.ir.types import MAX_RANK, TensorType
 
 #: Text and sizes, joined when an error is reported. No part is ever read as a format string.
-Message: TypeAlias = tuple[str | Dim, ...]
+#: The first part may be one of `errors.EXECUTION_ERRORS`, which is then what a failure raises.
+Message: TypeAlias = tuple[type[ExecutionError] | str | Dim, ...]
+
+
+def text_of(message: Message) -> str:
+    return "".join(str(part) for part in message if not isinstance(part, type))
+
+
+def failure(message: Message) -> ExecutionError:
+    kind = message[0] if message and isinstance(message[0], type) else ExecutionError
+    return kind(text_of(message))
 
 
 class Fusion(enum.Enum):
@@ -46,16 +56,16 @@ class Checks:
     def __init__(self) -> None:
         self.pending: list[tuple[Dim, Message]] = []
 
-    def zero(self, dim: Dim, *message: str | Dim) -> None:
+    def zero(self, dim: Dim, *message: type[ExecutionError] | str | Dim) -> None:
         if dims.ifzero(dim, 0, 1) == 1:
-            raise TypingError("".join(map(str, message)))
+            raise TypingError(text_of(message))
         if dim != 0:
             self.pending.append((dim, message))
 
-    def equal(self, a: Dim, b: Dim, *message: str | Dim) -> None:
+    def equal(self, a: Dim, b: Dim, *message: type[ExecutionError] | str | Dim) -> None:
         self.zero(a - b, *message)
 
-    def at_least(self, a: Dim, b: Dim, *message: str | Dim) -> None:
+    def at_least(self, a: Dim, b: Dim, *message: type[ExecutionError] | str | Dim) -> None:
         self.zero(dims.minimum(a - b, 0), *message)
 
     def shape(self, shape: Sequence[Dim]) -> None:
@@ -108,6 +118,10 @@ class Primitive:
     free_inputs: tuple[str, ...] = ()
     fusion: Fusion = Fusion.OPAQUE
     effect: Effect = Effect.NONE
+    #: Whether bad data can stop the program, although an unused result is not computed at all.
+    may_fail: bool = False
+    #: Whether the subgraph is a loop body, which maps the last inputs to their next values.
+    repeats: bool = False
     commutative: bool = False
     #: The attribute that holds a symbol which this operation defines, as its first input's value.
     binds: str | None = None

@@ -1,6 +1,7 @@
 """IR to text. The text is deterministic, and `parser` reads it back."""
 
 import base64
+import hashlib
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -20,6 +21,13 @@ def to_text(module: Module, *, weights: bool = False, origins: bool = True) -> s
     printer = _Printer(weights, origins)
     printer.module(module)
     return "\n".join(printer.lines) + "\n"
+
+
+def digest(module: Module) -> str:
+    """A hash of all that the module says, the elements of its constants included."""
+    printer = _Hasher(weights=True, origins=True)
+    printer.module(module)
+    return hashlib.sha256("\n".join(printer.lines).encode()).hexdigest()
 
 
 def node_in_context(module: Module, node: Node, around: int = 3) -> str:
@@ -54,9 +62,12 @@ class _Printer:
             self.lines.append("}")
         named = zip(module.input_names, module.main.params, strict=True)
         inputs = ", ".join(f"{json.dumps(name)} {self.define([value])}" for name, value in named)
-        self.lines.append(
-            f"main({inputs}) -> ({', '.join(map(json.dumps, module.output_names))}) {{"
+        outputs = ", ".join(
+            json.dumps(name)
+            + (f" overwrites {module.overwrites[index]}" if index in module.overwrites else "")
+            for index, name in enumerate(module.output_names)
         )
+        self.lines.append(f"main({inputs}) -> ({outputs}) {{")
         self.body(module.main, "")
         self.lines.append("}")
 
@@ -101,6 +112,8 @@ class _Printer:
             return self.literal(attr)
         if isinstance(attr, Function):
             return _function_name(attr)
+        if isinstance(attr, type):
+            return attr.__name__
         return json.dumps(attr) if isinstance(attr, str | bool) else repr(attr)
 
     def literal(self, literal: Literal) -> str:
@@ -111,3 +124,9 @@ class _Printer:
         if not self.weights:
             return f"{literal.type}{{...}}"
         return f'{literal.type}{{"{base64.b64encode(literal.read().tobytes()).decode()}"}}'
+
+
+class _Hasher(_Printer):
+    def literal(self, literal: Literal) -> str:
+        elements = np.ascontiguousarray(literal.read()).reshape(-1).view(np.uint8)
+        return f"{literal.type}{{{hashlib.sha256(elements.data).hexdigest()}}}"

@@ -37,6 +37,12 @@ class _Verifier:
         for dim in (dim for value in main.params for dim in value.shape):
             is_bare = isinstance(dim, int) or dims.symbol_name(dim) is not None
             self.need(is_bare, f"the input size {dim} is neither a number nor a symbol")
+        targets = module.overwrites.values()
+        self.need(len(set(targets)) == len(targets), "an input is overwritten twice")
+        for output, target in module.overwrites.items():
+            exist = output in range(len(main.results)) and target in range(len(main.params))
+            fits = exist and main.results[output].type.agrees_with(main.params[target].type)
+            self.need(fits, f"the output {output} can't overwrite the input {target}")
         self.graph(main)
         for function in module.functions:
             self.graph(function.graph)
@@ -44,20 +50,23 @@ class _Verifier:
 
     def graph(self, graph: Graph) -> None:
         values = list(graph.params)
-        symbols = []
+        symbols: list[str] = []
         self.define(graph.params, None)
         for node in graph:
             self.check_node(node)
             if node.op.binds:
-                (name,) = node.attrs[node.op.binds].symbols
-                self.need(name not in self.symbols, f"the size {name} is bound twice")
-                self.symbols.add(name)
-                symbols.append(name)
+                symbols += self.bind(node.attrs[node.op.binds])
             self.define(node.outputs, node)
             values += node.outputs
         self.check_operands(graph)
         self.visible.difference_update(values)
         self.symbols.difference_update(symbols)
+
+    def bind(self, symbol: Dim) -> frozenset[str]:
+        names = dims.symbols_of([symbol])
+        self.need(not names & self.symbols, f"the size {symbol} is bound twice")
+        self.symbols |= names
+        return names
 
     def define(self, values: Iterable[Value], node: Node | None) -> None:
         for value in values:
@@ -84,16 +93,18 @@ class _Verifier:
         self.node = node
         self.check_operands(node)
         for name, attr in node.attrs.items():
-            if name != node.op.binds:
+            if name not in (node.op.binds, node.op.binds_inside):
                 self.check_sizes(sizes_in(attr))
             if isinstance(attr, Function):
                 self.need(attr in self.module.functions, f"@{attr.name} is not defined")
+        inner = self.bind(node.attrs.get(node.op.binds_inside or "", 0))
         for region in node.regions:
             self.need(region.owner is node, "a subgraph does not point to its owner")
             outer = self.visible
             self.visible = set() if node.op.isolated else outer
             self.graph(region)
             self.visible = outer
+        self.symbols -= inner
         self.node = node
         types = [value.type for value in node.inputs]
         try:

@@ -2,7 +2,7 @@
 
 from sorus.ir.core import bind_size, constant, require, sizes
 from sorus.primitives.contraction import attention, conv, matmul, pool
-from sorus.primitives.control import assert_, call, fused, if_, while_
+from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
 from sorus.primitives.elementwise import (
     abs_,
     add,
@@ -52,8 +52,10 @@ from sorus.primitives.movement import (
     iota,
     pad,
     reshape,
+    scatter,
     slice_,
     transpose,
+    update_slice,
 )
 from sorus.primitives.normalization import layer_norm, reduce_mean, softmax
 from sorus.primitives.ops import Ops
@@ -84,10 +86,12 @@ __all__ = [
     "floor",
     "floor_div",
     "fmod",
+    "for_",
     "fused",
     "gather",
     "gelu",
     "gelu_tanh",
+    "host",
     "if_",
     "iota",
     "layer_norm",
@@ -115,6 +119,7 @@ __all__ = [
     "require",
     "reshape",
     "rint",
+    "scatter",
     "sigmoid",
     "sign",
     "sin",
@@ -126,6 +131,7 @@ __all__ = [
     "tanh",
     "transpose",
     "trunc_div",
+    "update_slice",
     "where",
     "while_",
     "xor",

@@ -1,15 +1,19 @@
 """Nodes that own or call subgraphs, and the run-time assertion."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeAlias
 
-from sorus.errors import ExecutionError
+from sorus.ir import dims
+from sorus.ir.dims import Dim, Sym
 from sorus.ir.dtypes import Array, boolean
 from sorus.ir.graph import Function, Graph, Value
-from sorus.ir.primitive import Checks, Effect, Message, Primitive
+from sorus.ir.primitive import Checks, Effect, Message, Primitive, failure
 from sorus.ir.types import TensorType
 
-Subgraph: TypeAlias = Callable[..., tuple[Array, ...]]
+#: Work for the reference backend. It yields each run of a subgraph, and is sent the results, so
+#: that recursion in a program takes none of Python's stack.
+Run: TypeAlias = Generator[Any, tuple[Array, ...], tuple[Array, ...]]
+Subgraph: TypeAlias = Callable[..., Run]
 _FLAG = TensorType(boolean)
 
 MAX_CALL_DEPTH = 2000
@@ -52,9 +56,9 @@ def _while_type(
     return tuple(TensorType(type_.dtype, type_.shape) for type_ in state)
 
 
-def _while(condition: Array, *state: Array, body: Subgraph) -> tuple[Array, ...]:
+def _while(condition: Array, *state: Array, body: Subgraph) -> Run:
     while condition:
-        results = body(*state)
+        results = yield body(*state)
         condition, state = results[0], results[1:]
     return state
 
@@ -67,6 +71,38 @@ while_ = Primitive(
     _while,
     regions=("body",),
     free_inputs=("state",),
+    repeats=True,
+)
+
+
+def _for_type(
+    checks: Checks, *state: TensorType, count: Dim, index: Sym, body: Graph
+) -> tuple[TensorType, ...]:
+    checks.that(dims.symbol_name(index) is not None, "the index must be a bare symbol")
+    checks.shape([count])
+    _match(checks, body.params, state, "the parameters of the body")
+    _match(checks, body.results, state, "the results of the body")
+    return tuple(TensorType(type_.dtype, type_.shape) for type_ in state)
+
+
+def _for(*state: Array, count: int, index: Sym, body: Subgraph) -> Run:
+    for number in range(count):
+        state = yield body(*state, bound=dict.fromkeys(index.symbols, number))
+    return state
+
+
+#: `body` maps the state to the next state, `count` times. In it the symbol `index` counts from 0,
+#: so that a slice at the index is a view.
+for_ = Primitive(
+    "for",
+    ("state*",),
+    _for_type,
+    _for,
+    attrs=("count", "index"),
+    regions=("body",),
+    free_inputs=("state",),
+    repeats=True,
+    binds_inside="index",
 )
 
 
@@ -111,10 +147,28 @@ def _assert_type(checks: Checks, condition: TensorType, *, message: Message) -> 
 
 def _assert(condition: Array, *, message: Message) -> tuple[()]:
     if not condition:
-        raise ExecutionError("".join(map(str, message)))
+        raise failure(message)
     return ()
 
 
 assert_ = Primitive(
     "assert", ("condition",), _assert_type, _assert, attrs=("message",), effect=Effect.CHECK
+)
+
+
+def _host(*values: Array, number: int, callbacks: Sequence[Callable[..., object]]) -> tuple[()]:
+    callbacks[number](*(value.copy() for value in values))
+    return ()
+
+
+#: Hand values to the host's callback of this number, which may print or raise. `callbacks` is
+#: not an attribute: whoever runs the module supplies it.
+host = Primitive(
+    "host",
+    ("values*",),
+    lambda checks, *values, number: (),
+    _host,
+    attrs=("number",),
+    free_inputs=("values",),
+    effect=Effect.ORDERED,
 )

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sorus.errors import ExecutionError
+from sorus.errors import ExecutionIndexError
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import INTEGERS, Array, i64
-from sorus.ir.primitive import Checks, Fusion, Message, Primitive, Sample, describe
+from sorus.ir.primitive import Checks, Fusion, Message, Primitive, Sample, describe, failure
 from sorus.ir.types import TensorType
 from sorus.primitives.shapes import aligned, check_axes, with_size
 
@@ -92,7 +92,8 @@ def _slice_type(
         last = start + (count - 1) * step
         low, high = (start, last) if step > 0 else (last, start)
         outside = dims.ifzero(count, 0, dims.maximum(-low, high + 1 - size, 0))
-        checks.zero(outside, "elements ", low, " to ", high, " leave an axis of size ", size)
+        message = "elements ", low, " to ", high, " leave an axis of size ", size
+        checks.zero(outside, ExecutionIndexError, *message)
     return TensorType(x.dtype, shape)
 
 
@@ -112,6 +113,33 @@ slice_ = _view(
     [
         Sample([(5, 30)], {"starts": (1, 2), "shape": (3, 20), "steps": (1, 1)}),
         Sample([(5, 30)], {"starts": (4, 29), "shape": (3, 10), "steps": (-2, -3)}),
+    ],
+)
+
+
+def _update_slice_type(
+    checks: Checks, x: TensorType, update: TensorType, *, starts: Shape, steps: tuple[int, ...]
+) -> TensorType:
+    _slice_type(checks, x, starts=starts, shape=update.shape, steps=steps)
+    return TensorType(x.dtype, x.shape)
+
+
+def _update_slice(x: Array, update: Array, *, starts: Sequence[int], steps: Sequence[int]) -> Array:
+    result = np.array(x)
+    _slice(result, starts=starts, shape=update.shape, steps=steps)[...] = update
+    return result
+
+
+#: `x` with `update` in the place of a slice. It happens in place when `x` has no later use.
+update_slice = Primitive(
+    "update_slice",
+    ("x", "update"),
+    _update_slice_type,
+    _update_slice,
+    attrs=("starts", "steps"),
+    samples=[
+        Sample([(5, 30), (3, 20)], {"starts": (1, 2), "steps": (1, 1)}),
+        Sample([(5, 30), (3, 10)], {"starts": (4, 29), "steps": (-2, -3)}),
     ],
 )
 
@@ -178,15 +206,19 @@ def _gather_type(checks: Checks, x: TensorType, indices: TensorType, *, axis: in
 
 
 def bad_index(index: Any, axis: int, size: Dim) -> Message:
-    return "index ", index, f" is out of range for axis {axis}, which has size ", size
+    problem = f" is out of range for axis {axis}, which has size "
+    return ExecutionIndexError, "index ", index, problem, size
+
+
+def _checked(indices: Array, axis: int, size: int) -> Array:
+    bad = indices[(indices < -size) | (indices >= size)]
+    if bad.size:
+        raise failure(bad_index(int(bad[0]), axis, size))
+    return indices.astype(i64)
 
 
 def _gather(x: Array, indices: Array, *, axis: int) -> Array:
-    size = x.shape[axis]
-    bad = indices[(indices < -size) | (indices >= size)]
-    if bad.size:
-        raise ExecutionError("".join(map(str, bad_index(int(bad[0]), axis, size))))
-    return np.asarray(np.take(x, indices.astype(i64), axis))
+    return np.asarray(np.take(x, _checked(indices, axis, x.shape[axis]), axis))
 
 
 def _gather_sizes(x: Array, indices: Array, *, axis: int) -> Array | None:
@@ -203,12 +235,52 @@ gather = Primitive(
     _gather,
     attrs=("axis",),
     free_inputs=("indices",),
+    may_fail=True,
     symbolic=_gather_sizes,
     samples=[
         Sample([(5, 19), (2, 2)], {"axis": 0}, {1: np.array([[4, -5], [0, -1]])}),
         Sample([(2, 5, 3), ()], {"axis": 1}, {1: np.array(3, np.int32)}),
         Sample([(3, 4), (6,)], {"axis": 1}, {1: np.array([3, 0, 1, 1, 2, 0], np.uint8)}),
     ],
+)
+
+
+def _scatter_type(
+    checks: Checks, x: TensorType, indices: TensorType, updates: TensorType, *, axis: int, add: bool
+) -> TensorType:
+    expected = _gather_type(checks, x, indices, axis=axis)
+    checks.that(updates.shape == expected.shape, f"the updates must be {expected}")
+    return TensorType(x.dtype, x.shape)
+
+
+def _scatter(x: Array, indices: Array, updates: Array, *, axis: int, add: bool) -> Array:
+    places = _checked(indices, axis, x.shape[axis])
+    result = np.array(x)
+    where: Any = (*(slice(None),) * axis, places)
+    if add:
+        np.add.at(result, where, updates)
+    else:
+        result[where] = updates
+    return result
+
+
+#: `x` with `updates` added to, or put in the place of, what `gather` would read. They are applied
+#: in order, so of equal indices the last one stays.
+scatter = Primitive(
+    "scatter",
+    ("x", "indices", "updates"),
+    _scatter_type,
+    _scatter,
+    attrs=("axis", "add"),
+    free_inputs=("indices",),
+    may_fail=True,
+    samples=[
+        Sample(
+            [(5, 19), (2, 2), (2, 2, 19)], {"axis": 0, "add": add}, {1: np.array([[4, -5], [0, 2]])}
+        )
+        for add in (False, True)
+    ]
+    + [Sample([(2, 5, 3), (), (2, 3)], {"axis": 1, "add": False}, {1: np.array(3, np.int32)})],
 )
 
 

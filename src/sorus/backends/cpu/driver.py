@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sorus import kernel as kl
 from sorus.backends.cpu.frames import FrameLayout, StageLayout, WeightLayout
-from sorus.backends.cpu.invocation import CompiledKernel, Template, report
+from sorus.backends.cpu.invocation import CompiledKernel, Part, Template, report
 from sorus.backends.cpu.runtime import arena, launch
 from sorus.backends.cpu.sizes import THREADS, CheckedSizes, Sizes, SizeWords
 from sorus.ir import dims
@@ -107,7 +107,8 @@ class Driver:
         return 0
 
     def error_number(self, step: Step, template: Template) -> int:
-        self.errors.append((f"{step.origin[0]}: ", *template) if step.origin else template)
+        blame = [f"{label}: " for label in step.origin[:1]]
+        self.errors.append((template[0], *blame, *template[1:]))
         return abi.FIRST_PROGRAM_ERROR + len(self.errors) - 1
 
 
@@ -147,7 +148,7 @@ class _Frame:
         for index, dim in enumerate(outputs[output].shape, first):
             shapes[index] = self.size(dim)
 
-    def fail_if(self, condition: kl.Val, step: Step, message: Sequence[str | Dim | kl.Val]) -> None:
+    def fail_if(self, condition: kl.Val, step: Step, message: Sequence[Part]) -> None:
         with kl.when(condition):
             number = self.driver.error_number(step, report(self.context, self.size, message))
             kl.finish(kl.const(number))

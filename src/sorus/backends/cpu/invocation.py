@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sorus import kernel as kl
 from sorus.backends.cpu.runtime import launch, pool
 from sorus.backends.cpu.sizes import Sizes, SizeWords
+from sorus.errors import ExecutionError
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Sym
 from sorus.ir.dtypes import DType
@@ -17,10 +18,13 @@ from sorus.native import abi
 from sorus.schedule.views import View
 
 #: Work of fewer cycles than this is over before another core could help.
-_CYCLES_WORTH_SHARING = 8000
+_CYCLES_WORTH_SHARING = 20_000
 
-#: An error message: text, and the positions of numbers in the context's `error_values`.
+#: An error: the name of its class, and then its message, as text and as the positions of numbers
+#: in the context's `error_values`.
 Template = tuple[str | int, ...]
+#: A part of a `Message`, or a number that the code has at hand.
+Part = type[ExecutionError] | str | Dim | kl.Val
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,14 @@ class CompiledKernel(NamedTuple):
     failure: Template | None
 
 
-def report(context: kl.Record, size: Sizes, message: Sequence[str | Dim | kl.Val]) -> Template:
+def report(context: kl.Record, size: Sizes, message: Sequence[Part]) -> Template:
     """Store the run-time numbers of a message, and return what the host needs to finish it."""
-    template: list[str | int] = []
+    template: list[str | int] = [ExecutionError.__name__]
     stored = 0
     for part in message:
-        if isinstance(part, Sym | kl.Val) and stored < abi.ERROR_VALUES:
+        if isinstance(part, type):
+            template[0] = part.__name__
+        elif isinstance(part, Sym | kl.Val) and stored < abi.ERROR_VALUES:
             context.at("error_values")[stored] = size(part) if isinstance(part, Sym) else part
             template.append(stored)
             stored += 1
@@ -115,7 +121,7 @@ class Invocation:
             leave_if(task < 0)
             yield task
 
-    def fail_if(self, condition: kl.Val, *message: str | Dim | kl.Val) -> None:
+    def fail_if(self, condition: kl.Val, *message: Part) -> None:
         """Stop the program with a message. A kernel has one such place at most."""
         assert self.failure is None
         with kl.when(condition):
