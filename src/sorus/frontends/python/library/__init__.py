@@ -1,0 +1,5 @@
+"""NumPy, `math` and Python's numeric built-ins, for tracers. Importing a family registers it."""
+
+from sorus.frontends.python.library.registry import stand_in
+
+__all__ = ["stand_in"]
