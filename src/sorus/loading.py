@@ -6,8 +6,8 @@ that a warm start takes.
 
 from __future__ import annotations
 
-import functools
 import json
+import numbers
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -26,12 +26,14 @@ if TYPE_CHECKING:
 #: Told the name of each stage of the work as it starts.
 Progress = Callable[[str], None]
 
+_runtimes: list[Runtime] = []
+
 
 def thread_count(requested: int | None) -> int:
     available = limits.available_cpus()
     if requested is None:
         return available
-    if isinstance(requested, bool) or not hasattr(requested, "__index__") or requested < 1:
+    if isinstance(requested, bool) or not isinstance(requested, numbers.Integral) or requested < 1:
         raise InputError(f"threads must be a positive whole number or None, not {requested!r}")
     return min(int(requested), available)
 
@@ -41,8 +43,14 @@ def check_device(device: str) -> None:
         raise UnsupportedError(f'the device {device!r} is not supported: use "cpu"')
 
 
-@functools.cache
 def runtime() -> Runtime:
+    """Threads that race here may each load one, but all use the first, and so share its pools."""
+    if not _runtimes:
+        _runtimes.append(_load_runtime())
+    return _runtimes[0]
+
+
+def _load_runtime() -> Runtime:
     key = cache.key_of("runtime")
     sections = cache.load(key)
     if sections is None:

@@ -50,15 +50,23 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[NDArray[Any]]:
         """Return new arrays for the named outputs, or for all of them if none are named."""
-        if isinstance(output_names, str | Mapping):
+        indices = [] if output_names is None else self._indices_of(output_names)
+        outputs = self._program.run(in_order(self._program.interface.inputs, input_feed))
+        if not indices:
+            return outputs
+        return [
+            outputs[index].copy() if index in indices[:position] else outputs[index]
+            for position, index in enumerate(indices)
+        ]
+
+    def _indices_of(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str) or not isinstance(names, Sequence):
             raise InputError("the first argument of run is a list of output names, or None")
-        names = list(output_names or ())
         for name in names:
-            if name not in self._output_index:
+            if not isinstance(name, str) or name not in self._output_index:
                 known = ", ".join(map(repr, self._output_index))
                 raise InputError(f"the model has no output {name!r}: its outputs are {known}")
-        outputs = self._program.run(in_order(self._program.interface.inputs, input_feed))
-        return [outputs[self._output_index[name]] for name in names] if names else outputs
+        return [self._output_index[name] for name in names]
 
 
 def _described(infos: Iterable[TensorInfo]) -> list[NodeArg]:

@@ -50,7 +50,7 @@ def directory() -> Path:
 
 def limit() -> int:
     text = os.environ.get("SORUS_CACHE_LIMIT", "").strip()
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT]?)(?:I?B)?", text.upper())
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) *([KMGT]?)(?:I?B)?", text.upper())
     if text and not match:
         raise SorusError(f"SORUS_CACHE_LIMIT must be a size such as 500M or 4G, not {text!r}")
     return int(float(match[1]) * _UNITS[match[2]]) if match else DEFAULT_LIMIT

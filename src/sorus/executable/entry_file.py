@@ -1,4 +1,5 @@
-"""The file that holds one cache entry: sections end to end, their lengths, and a checksum.
+"""The file that holds one cache entry: sections end to end, their lengths, their number, and a
+checksum of all that.
 
 The checksum also covers the entry's key, so a file under the wrong name counts as damaged. The
 format needs no version: the key changes with any change to Sorus.
@@ -18,7 +19,7 @@ from sorus.executable.arguments import Array
 #: Each section, as pieces of bytes that are produced one at a time.
 Contents = Sequence[Iterable[memoryview | bytes]]
 
-_TRAILER = struct.Struct("<QI")  # The number of sections, and the checksum of all before it.
+_WORD = struct.Struct("<Q")
 _CHUNK = 1 << 20
 #: A larger entry is mapped, so that processes share it and rows never used stay on disk.
 _MAX_COPIED = 16 << 20
@@ -34,24 +35,24 @@ def write(file: BinaryIO, key: str, contents: Contents) -> None:
             checksum = zlib.crc32(piece, checksum)
             del piece
         lengths.append(file.tell() - start)
-    table = struct.pack(f"<{len(lengths)}Q", *lengths)
-    file.write(table + _TRAILER.pack(len(lengths), zlib.crc32(table, checksum)))
+    table = b"".join(map(_WORD.pack, [*lengths, len(lengths)]))
+    file.write(table + _WORD.pack(zlib.crc32(table, checksum)))
     file.flush()
 
 
 def read(file: BinaryIO, key: str) -> list[Array] | None:
     """The sections as read-only bytes, the first at the start of a page; or None if damaged."""
-    size = file.seek(0, os.SEEK_END) - _TRAILER.size
-    if size <= 0:
+    size = file.seek(0, os.SEEK_END) - _WORD.size
+    if size < _WORD.size:
         return None
     file.seek(size)
-    count, expected = _TRAILER.unpack(file.read(_TRAILER.size))
-    if not 0 < 8 * count <= size or _checksum(file, size, key) != expected:
+    if file.read(_WORD.size) != _WORD.pack(_checksum(file, size, key)):
         return None
     data = np.frombuffer(_contents(file, size), np.uint8)
     data.flags.writeable = False
-    ends = np.cumsum(struct.unpack(f"<{count}Q", data[-8 * count :].tobytes()))
-    return np.split(data, ends)[:count]
+    (count,) = _WORD.unpack(data[-_WORD.size :].data)
+    lengths = data[-_WORD.size * (count + 1) : -_WORD.size].view(_WORD.format)
+    return np.split(data, np.cumsum(lengths).tolist())[:count]
 
 
 def _checksum(file: BinaryIO, size: int, key: str) -> int:

@@ -41,7 +41,7 @@ def _numbers(path: Path) -> list[int]:
 def _cgroup_folders(controller: str) -> Iterator[Path]:
     """This process's cgroup and its ancestors, in both versions of the hierarchy."""
     try:
-        lines = _MEMBERSHIP.read_text().splitlines()
+        lines = os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines()
     except OSError:
         return
     for line in lines:
