@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sorus import primitives as P
-from sorus.backends.cpu.kernels.contraction import Pack
+from sorus.backends.cpu.kernels.contraction import CACHED_BYTES, Pack
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.ir import dims
@@ -23,8 +23,8 @@ from sorus.schedule.formula import Formula
 from sorus.schedule.lowering import Lowering
 from sorus.schedule.views import View
 
-#: Packing pays only if a matrix is too large to stay in the first-level cache.
-_MAX_UNPACKED_BYTES = 32 * 1024
+#: Steps of up to this many bytes through a matrix are prefetched, and spread over a cache's sets.
+_NEAR_BYTES = 256
 
 
 class Epilogue(NamedTuple):
@@ -153,17 +153,37 @@ class CpuLowering(Lowering):
                 self._packed[b, batch_rank] = self.weight(packed)
             return self._packed[b, batch_rank]
         b = self.reshaped(b, (*batch, depth, columns))
-        is_small = dims.bounds(depth * columns * b.dtype.itemsize)[1] <= _MAX_UNPACKED_BYTES
-        if (
-            b.strides[-1] == 1
-            and columns % width == 0
-            and (is_small or dims.bounds(rows)[1] <= ROWS)
-        ):
+        fits_panels = b.strides[-1] == 1 and columns % width == 0
+        if fits_panels and (dims.bounds(rows)[1] <= ROWS or _is_cheap_to_stride(b, -2)):
             order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
             return b.split(batch_rank + 1, columns // width, width).transposed(order)
         result = self.fresh(TensorType(accumulator(b.dtype), shape))
         self.launch("pack", Pack(), [b], [result])
         return result
+
+    def rows(self, a: View, columns: Dim) -> View:
+        """The left side of a product, with contiguous rows if it is read often enough to gain."""
+        width = panel_width(self.target, a.dtype, a.shape[-1])
+        is_reread = dims.bounds(columns)[1] > panel_width(self.target, a.dtype, columns)
+        if a.strides[-2] != 1 or not is_reread or _is_cheap_to_stride(a, -1):
+            return a
+        *batch, rows, depth = a.shape
+        # An odd number of panels keeps the rows of a tile out of each other's cache sets.
+        panels = dims.ceildiv(depth, width)
+        room = panels // 2 * 2 + 1
+        whole = self.fresh(TensorType(a.dtype, (*batch, rows, room * width)))
+        last = len(batch) + 1
+        packed = whole.split(last, room, width).sliced(last, 0, panels)
+        order = (*range(len(batch)), last, last - 1, last + 1)
+        self.launch("pack", Pack(), [a], [packed.transposed(order)])
+        return whole.sliced(last, 0, depth)
+
+
+def _is_cheap_to_stride(matrices: View, axis: int) -> bool:
+    """Whether reading across the rows in memory costs so little that packing would not pay."""
+    itemsize = matrices.dtype.itemsize
+    is_small = dims.bounds(dims.product(matrices.shape[-2:]))[1] * itemsize <= CACHED_BYTES
+    return is_small or max(map(abs, dims.bounds(matrices.strides[axis]))) * itemsize <= _NEAR_BYTES
 
 
 def _window_padding(node: Node) -> tuple[Shape, Shape]:

@@ -11,7 +11,7 @@ from sorus import primitives as P
 from sorus.backends.cpu.kernels.attention import Attention
 from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.loops import Loops
-from sorus.backends.cpu.kernels.simple import Assert, Gather, Iota, StoreSizes
+from sorus.backends.cpu.kernels.simple import Assert, CheckIndices, Gather, Iota, StoreSizes
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
 from sorus.errors import UnsupportedError
 from sorus.ir import dims
@@ -41,29 +41,44 @@ def _contract(
     a: View,
     panels: View,
     arrange: Callable[[View], View],
+    column_axis: int | None = None,
 ) -> None:
-    """`arrange` takes a view of the result's shape to (batch..., rows..., columns)."""
-    operands = [arrange(view) for view in epilogue.operands]
+    """`arrange` takes a view of the result's shape to (batch..., rows..., columns). The kernel
+    can address blocks only along the columns, so other blocked views go through a plain copy."""
+
+    def is_addressable(view: View) -> bool:
+        return view.blocks is None or view.blocks.axis == column_axis
+
+    operands = [arrange(x if is_addressable(x) else lowering.copied(x)) for x in epilogue.operands]
+    results = [x if is_addressable(x) else lowering.fresh(x.type) for x in epilogue.results]
     lowering.launch(
         epilogue.name,
         Contraction(epilogue.formula),
         [a, panels, *operands],
-        [arrange(view) for view in epilogue.results],
+        [arrange(view) for view in results],
         pointwise=operands,
         flops=flops_of(node),
     )
+    for computed, wanted in zip(results, epilogue.results, strict=True):
+        if computed is not wanted:
+            lowering.copy(computed, wanted)
 
 
 def _matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
-    *outer, rows, _ = node.output.shape
+    *outer, rows, columns = node.output.shape
     # Where B doesn't change along a batch axis, that axis is just more rows.
     b_shape = (1,) * (len(outer) + 2 - b.rank) + b.shape
     batch = [axis for axis in range(len(outer)) if b_shape[axis] != 1]
     more_rows = [axis for axis in range(len(outer)) if axis not in batch]
+    all_rows = dims.product(outer[axis] for axis in more_rows) * rows
+    # A tile gains nothing on a vector, except that it streams packed weights well.
+    if 1 in b.shape[-2:] or (all_rows == 1 and b.buffer.literal is None):
+        _vector_product(lowering, node, epilogue, a, b)
+        return
     order = [*batch, *more_rows, len(outer), len(outer) + 1]
     b = b.broadcast(b_shape).transposed([*batch, *order[-2:]])
-    panels = lowering.panels(b, len(batch), dims.product(outer[i] for i in more_rows) * rows)
-    a = a.broadcast((*outer, *a.shape[-2:])).transposed(order)
+    panels = lowering.panels(b, len(batch), all_rows)
+    a = lowering.rows(a, columns).broadcast((*outer, *a.shape[-2:])).transposed(order)
     _contract(lowering, node, epilogue, a, panels, lambda view: view.transposed(order))
 
 
@@ -93,14 +108,8 @@ def _conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, w: Vie
         )
         return view.transposed([1, 0, *range(3, view.rank), 2])
 
-    if groups > 1:
-        epilogue = _without_blocks(lowering, epilogue)
-    _contract(lowering, node, epilogue, a, lowering.panels(b, 1, rows), arrange)
-
-
-def _without_blocks(lowering: CpuLowering, epilogue: Epilogue) -> Epilogue:
-    operands = [lowering.copied(view) if view.blocks else view for view in epilogue.operands]
-    return epilogue._replace(operands=operands)
+    panels = lowering.panels(b, 1, rows)
+    _contract(lowering, node, epilogue, a, panels, arrange, 1 if groups == 1 else None)
 
 
 def _reduce_windows(
@@ -122,10 +131,25 @@ def _depthwise(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, w
     w = lowering.contiguous(w.transposed([*range(2, w.rank), 0]))
     spatial = w.rank - 1
     w = w.extended((1,) * spatial).transposed([*range(spatial, 2 * spatial + 1), *range(spatial)])
-    product = [Term(x.dtype), Term(x.dtype, operand=1), Term(x.dtype, P.mul, (0, 1))]
-    _reduce_windows(
-        lowering, node, epilogue, [*product, Term(x.dtype, P.reduce_sum, (2,))], patches, w
-    )
+    _reduce_windows(lowering, node, epilogue, _sum_of_products(x.dtype), patches, w)
+
+
+def _sum_of_products(dtype: DType) -> list[Term]:
+    factors = [Term(dtype), Term(dtype, operand=1)]
+    return [*factors, Term(dtype, P.mul, (0, 1)), Term(dtype, P.reduce_sum, (2,))]
+
+
+def _vector_product(
+    lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View
+) -> None:
+    """A matmul as sums along the last of the axes (batch..., rows, columns, depth)."""
+    *outer, rows, columns = node.output.shape
+    depth, rank = a.shape[-1], len(outer) + 2
+    a = a.broadcast((*outer, rows, depth)).extended((columns,))
+    b = b.broadcast((*outer, depth, columns)).extended((rows,))
+    a = a.transposed([*range(rank - 1), rank, rank - 1])
+    b = b.transposed([*range(rank - 2), rank, rank - 1, rank - 2])
+    _reduce_windows(lowering, node, epilogue, _sum_of_products(a.dtype), a, b)
 
 
 def _pool(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View) -> None:
@@ -159,6 +183,8 @@ def _gather(lowering: CpuLowering, node: Node, x: View, indices: View) -> View:
         lowering.reshaped(indices, (indices.size,)),
     ]
     result = lowering.fresh(node.output.type)
+    if dims.bounds(outer * inner)[0] <= 0:
+        lowering.launch("gather", CheckIndices(axis), reads, [])
     lowering.launch("gather", Gather(axis), reads, [result])
     return result
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.evaluation import Evaluation
-from sorus.backends.cpu.kernels.indexing import Span, count_of, located, offset_of, scaled
+from sorus.backends.cpu.kernels.indexing import Span, count_of, located, offset_of, scaled, unravel
 from sorus.backends.cpu.kernels.tiles import ROWS, Rows, multiply_tile, pack_panel, row_tiles
 from sorus.ir import dims
 from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
 
+#: An operand of this size stays in the first-level cache, however it is laid out.
+CACHED_BYTES = 32 * 1024
 #: A block of rows is multiplied by one panel after another. Fewer rows than this would not repay
 #: the fetching of a panel, and more would make tasks too coarse to balance.
 _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 16 * ROWS, 40 * ROWS
@@ -53,9 +55,12 @@ class Contraction(Kernel):
         tasks = count_of(batches) * blocks * panels
         cycles = count_of(batches) * panels * (rows + ROWS) * (depth + 8)
 
+        b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
+        streams = b.strides[-2] == width and dims.bounds(b_bytes)[1] > CACHED_BYTES
+
         tabulated = kl.Var(-1)
         for task in call.tasks(tasks, cycles):
-            panel, block, batch = task % panels, task // panels % blocks, task // panels // blocks
+            batch, block, panel = unravel(task, [count_of(batches), blocks, panels])
             a_start, b_start, *others = located(call.pointers, batch, batches)
             first_row = block * block_rows
             row_count = kl.lesser(rows - first_row, block_rows)
@@ -63,8 +68,8 @@ class Contraction(Kernel):
                 tabulated.value = block
                 row_offsets.tabulate(first_row, row_count)
             tiles = kl.ceil_div(row_count, ROWS)
-            following = b_start + (panel + 1) % panels * next_panel
-            share = depth * width // tiles
+            following = b_start + (panel + 1) % panels * next_panel if streams else b_start
+            share = depth * width // tiles if streams else 0
             for tile, first, count in row_tiles(row_count):
                 left = Rows(
                     a_start,
@@ -82,7 +87,7 @@ class Contraction(Kernel):
                     width,
                     epilogue.tile,
                     width,
-                    (following + tile * share, tiles) if b.strides[-2] == width else None,
+                    (following + tile * share, tiles) if streams else None,
                 )
                 offset = row_offsets.reader(first_row, first)
                 epilogue.apply(others, offset, count, panel * width, columns)
@@ -212,12 +217,14 @@ class Pack(Kernel):
             dims.typical(packed.shape[-1]),
         )
         depth_stride, column_stride = map(size, source.strides[-2:])
+        next_panel, panel_stride = map(size, packed.strides[-3:-1])
         tasks = count_of(batches) * panels
         for task in call.tasks(tasks, tasks * depth * 8):
-            start, result = located(call.pointers, task // panels, batches)
-            first = task % panels * width
-            columns = kl.lesser(size(source.shape[-1]) - first, width)
-            start += scaled(first, column_stride)
+            batch, panel = unravel(task, [count_of(batches), panels])
+            start, result = located(call.pointers, batch, batches)
+            columns = kl.lesser(size(source.shape[-1]) - panel * width, width)
+            start += scaled(panel * width, column_stride)
+            result += scaled(panel, next_panel)
             pack_panel(
-                result + first * depth, width, start, depth, depth_stride, columns, column_stride
+                result, width, start, depth, depth_stride, columns, column_stride, panel_stride
             )

@@ -43,25 +43,30 @@ def count_of(spans: Sequence[Span]) -> kl.Index:
     return math.prod((span.size for span in spans), start=1)
 
 
-def unravel(flat: kl.Index, spans: Sequence[Span]) -> list[kl.Index]:
+def unravel(flat: kl.Index, sizes: Sequence[kl.Index]) -> list[kl.Index]:
     """The index on each axis of the element numbered `flat` in row-major order."""
     indices: list[kl.Index] = []
-    for span in reversed(spans[1:]):
-        quotient = flat // span.size
-        indices.append(flat - quotient * span.size)
-        flat = quotient
-    return [flat, *reversed(indices)] if spans else []
+    for axis, size in reversed(list(enumerate(sizes))):
+        if is_one(size):
+            indices.append(0)
+        elif all(map(is_one, sizes[:axis])):
+            indices.append(flat)
+        else:
+            quotient = flat // size
+            indices.append(flat - quotient * size)
+            flat = quotient
+    return indices[::-1]
 
 
 def located(pointers: Sequence[kl.Ptr], flat: kl.Index, spans: Sequence[Span]) -> list[kl.Ptr]:
-    for span, index in zip(spans, unravel(flat, spans), strict=True):
+    for span, index in zip(spans, unravel(flat, [s.size for s in spans]), strict=True):
         pointers = span.moved(pointers, index)
     return list(pointers)
 
 
 def offset_of(flat: kl.Index, spans: Sequence[Span]) -> kl.Index:
     """The offset of an element in the only operand of `spans`."""
-    pairs = zip(spans, unravel(flat, spans), strict=True)
+    pairs = zip(spans, unravel(flat, [span.size for span in spans]), strict=True)
     return sum((scaled(index, span.strides[0]) for span, index in pairs), start=0)
 
 

@@ -136,7 +136,7 @@ class _Nest:
             row_length, columns = row_length * columns, 1
         row_length = kl.greater(row_length, 1)
         columns_per_task = kl.greater(_TASK_ELEMENTS // row_length // self.lanes, 1) * self.lanes
-        rows_per_task = kl.greater(_TASK_ELEMENTS // (row_length * columns), 1)
+        rows_per_task = kl.greater(_TASK_ELEMENTS // kl.greater(row_length * columns, 1), 1)
         column_tasks = kl.ceil_div(columns, columns_per_task)
         cycles = rows * columns * row_length * (self.formula.cost + 2) // (2 * self.lanes)
 

@@ -6,13 +6,37 @@ from dataclasses import dataclass
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.ir import dims
-from sorus.ir.dims import Shape
+from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import sizes_in
 from sorus.ir.primitive import Message
 from sorus.primitives.movement import bad_index
 from sorus.schedule.views import View
 
 _TASK_ELEMENTS = 4096
+
+
+def checked_index(call: Invocation, index: kl.Val, axis: int, size: Dim) -> kl.Val:
+    """An index as a place from 0 to `size`. The program stops if it is out of range."""
+    extent, wide = call.size(size), kl.cast(index, kl.i64)
+    place = kl.select(wide < 0, wide + extent, wide) if index.dtype.kind == "i" else wide
+    call.fail_if((place < 0) | (place >= extent), *bad_index(wide, axis, size))
+    return place
+
+
+@dataclass(frozen=True)
+class CheckIndices(Kernel):
+    """Reads what `Gather` reads, and checks the indices when they select nothing: a kernel with
+    nothing to write doesn't run."""
+
+    axis: int
+
+    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
+        table, indices = reads
+        outer, extent, inner = table.shape
+        with kl.when(call.size(outer * inner) == 0):
+            for i in kl.loop(call.size(indices.size)):
+                index = call.pointers[1][i * call.size(indices.strides[0])]
+                checked_index(call, index, self.axis, extent)
 
 
 @dataclass(frozen=True)
@@ -24,7 +48,7 @@ class Gather(Kernel):
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         (table, indices, result), size = call.pointers, call.size
-        outer, extent, inner = map(size, reads[0].shape)
+        outer, _, inner = map(size, reads[0].shape)
         outer_stride, stride, inner_stride = map(size, reads[0].strides)
         count, index_stride = size(reads[1].shape[0]), size(reads[1].strides[0])
         lanes = 1 if reads[0].shape[2] == 1 else kl.target().lanes(table.dtype)
@@ -34,12 +58,8 @@ class Gather(Kernel):
         for task in call.tasks(kl.ceil_div(rows, rows_per_task), rows * (inner // 2 + 8)):
             first = task * rows_per_task
             for row in kl.loop(first, kl.lesser(first + rows_per_task, rows)):
-                index = kl.cast(indices[row % count * index_stride], kl.i64)
-                place = index
-                if indices.dtype.kind == "i":
-                    place = kl.select(index < 0, index + extent, index)
-                is_bad = (place < 0) | (place >= extent)
-                call.fail_if(is_bad, *bad_index(index, self.axis, reads[0].shape[1]))
+                index = indices[row % count * index_stride]
+                place = checked_index(call, index, self.axis, reads[0].shape[1])
                 source = table + (row // count * outer_stride + place * stride)
                 for i, active in kl.vector_loop(0, inner, lanes):
                     elements = (source + i * inner_stride).load(lanes, active, inner_stride)

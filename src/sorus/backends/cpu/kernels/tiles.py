@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sorus import kernel as kl
-from sorus.backends.cpu.kernels.indexing import is_one
+from sorus.backends.cpu.kernels.indexing import is_one, is_zero
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType
 from sorus.native.target import Target
@@ -37,6 +37,9 @@ def row_tiles(rows: kl.Index) -> Iterator[tuple[kl.Index, kl.Index, kl.Index]]:
     tiles = kl.ceil_div(rows, ROWS)
     least, longer = rows // tiles, rows % tiles
     for tile in kl.loop(tiles):
+        if is_zero(longer):
+            yield tile, tile * least, least
+            continue
         first = tile * least + kl.lesser(tile, longer)
         yield tile, first, least + kl.lesser(kl.greater(longer - tile, 0), 1)
 
@@ -63,17 +66,15 @@ def multiply_tile(
     result_stride: kl.Index,
     upcoming: tuple[kl.Ptr, kl.Index] | None = None,
 ) -> None:
-    """Write `row_count` rows of `width` sums to `result`. With `upcoming`, an address and a number
-    of tiles, the tile also fetches one such share of a panel, starting there."""
-    shape = _TileShape(
-        panel.dtype,
-        width,
-        a.length if isinstance(a.length, int) and a.length <= _MAX_FULL_UNROLL else None,
-        isinstance(a.length, int) and a.length % _UNROLL == 0,
-        a.stride if is_one(a.stride) and isinstance(a.stride, int) else None,
-        panel_stride if isinstance(panel_stride, int) else None,
-        upcoming is not None,
-    )
+    """Write `row_count` rows of `width` sums to `result`. A packed panel that is not in the cache
+    comes with `upcoming`, an address and a number of tiles: the tile also fetches one such share
+    of a panel, starting there."""
+    shape = _TileShape(panel.dtype, width)
+    if upcoming and is_one(a.stride):
+        length = a.length if isinstance(a.length, int) else None
+        is_short = length is not None and length <= _MAX_FULL_UNROLL and not is_one(a.segment_count)
+        unrolls_evenly = length is not None and length % _UNROLL == 0
+        shape = _TileShape(panel.dtype, width, True, length if is_short else None, unrolls_evenly)
     ahead, tiles = upcoming or (panel, 1)
     ahead_step = kl.ceil_div(_STEPS_PER_PREFETCH * width * panel.dtype.itemsize, tiles)
     arguments = (*a, panel, panel_stride, result, result_stride, ahead, ahead_step)
@@ -92,11 +93,11 @@ class _TileShape:
 
     dtype: DType
     width: int
-    length: int | None
-    unrolls_evenly: bool
-    a_stride: int | None
-    panel_stride: int | None
-    prefetches: bool
+    #: A tile that streams is unrolled and prefetches, and its operands are contiguous. The other
+    #: kind takes any strides, and a fifth of the time to compile.
+    streams: bool = False
+    length: int | None = None
+    unrolls_evenly: bool = False
 
     @property
     def signature(self) -> kl.Signature:
@@ -126,8 +127,7 @@ class _TileShape:
     ) -> None:
         lanes = kl.target().lanes(self.dtype)
         columns = range(0, self.width, lanes)
-        a_stride = a.stride if self.a_stride is None else self.a_stride
-        panel_stride = panel_stride if self.panel_stride is None else self.panel_stride
+        a_stride, panel_stride = (1, self.width) if self.streams else (a.stride, panel_stride)
         starts = [a.base + a.rows[row] for row in range(rows)]
         sums = [[kl.Var(kl.const(0, self.dtype, lanes)) for _ in columns] for _ in starts]
         in_panel, fetched = kl.Var(0), kl.Var(0)
@@ -135,7 +135,7 @@ class _TileShape:
         def accumulate(position: kl.Index, steps: int) -> None:
             lefts, rights = [start + position for start in starts], panel + in_panel.value
             for k in range(steps):
-                if self.prefetches and k % _STEPS_PER_PREFETCH == 0:
+                if self.streams and k % _STEPS_PER_PREFETCH == 0:
                     (ahead + fetched.value).prefetch()
                     fetched.value += ahead_step
                 right = [(rights + (k * panel_stride + column)).load(lanes) for column in columns]
@@ -150,9 +150,9 @@ class _TileShape:
             if self.length is not None:
                 accumulate(offset, self.length)
                 continue
-            unrolled = a.length - a.length % _UNROLL
+            unrolled = a.length - a.length % _UNROLL if self.streams else 0
             for k in kl.loop(0, unrolled, _UNROLL):
-                accumulate(offset + k * a_stride, _UNROLL)
+                accumulate(offset + k, _UNROLL)
             if not self.unrolls_evenly:
                 for k in kl.loop(unrolled, a.length):
                     accumulate(offset + k * a_stride, 1)
@@ -170,27 +170,50 @@ def pack_panel(
     depth_stride: kl.Index,
     columns: kl.Index,
     column_stride: kl.Index,
+    panel_stride: kl.Index | None = None,
 ) -> None:
-    """Copy `depth` rows of 1 to `width` columns into a panel. Surplus columns get finite values or
-    repeats of real ones, and their sums are never used."""
+    """Copy `depth` rows of 1 to `width` columns into a panel. Surplus columns get zeros or repeats
+    of real ones, and their sums are never used."""
+    is_contiguous = is_one(column_stride)
+    transposes = is_one(depth_stride) and not is_contiguous
+
+    def write(panel: kl.Ptr, source: kl.Ptr, *sizes: kl.Val) -> None:
+        depth, depth_stride, columns, column_stride, panel_stride = sizes
+        if transposes:
+            _pack_transposed(panel, panel_stride, width, source, depth, columns, column_stride)
+            return
+        stride = 1 if is_contiguous else column_stride
+        for applies, count in (columns == width, None), (columns != width, columns):
+            with kl.when(applies):
+                for k in kl.loop(depth):
+                    row = (source + k * depth_stride).load(width, count, stride)
+                    (panel + k * panel_stride).store(row)
+
+    module = kl.current_module()
+    signature = kl.Signature([kl.PointerTo(panel.dtype)] * 2 + [kl.i64] * 5)
+    function = module.once(
+        (pack_panel, panel.dtype, width, is_contiguous, transposes),
+        lambda: kl.private_function(module, "panel", signature, write),
+    )
+    panel_stride = width if panel_stride is None else panel_stride
+    function(panel, source, depth, depth_stride, columns, column_stride, panel_stride)
+
+
+def _pack_transposed(
+    panel: kl.Ptr,
+    panel_stride: kl.Val,
+    width: int,
+    source: kl.Ptr,
+    depth: kl.Val,
+    columns: kl.Val,
+    column_stride: kl.Val,
+) -> None:
     lanes = kl.target().lanes(panel.dtype)
-    if is_one(depth_stride) and not is_one(column_stride):
-        for first in kl.loop(0, width, lanes):
-            starts = [
-                source + kl.lesser(first + i, columns - 1) * column_stride for i in range(lanes)
-            ]
-            for k, count in kl.vector_loop(0, depth, lanes):
-                square = kl.transpose([(start + k).load(lanes, count) for start in starts])
-                for i in reversed(range(lanes)):
-                    # Rows past the end land on the last row, which is then put right.
-                    row = i if count is None else kl.lesser(i, count - 1)
-                    (panel + ((k + row) * width + first)).store(square[i])
-        return
-    with kl.when(columns == width):
-        for k in kl.loop(depth):
-            (panel + k * width).store((source + k * depth_stride).load(width, None, column_stride))
-    with kl.when(columns != width):
-        for k in kl.loop(depth):
-            (panel + k * width).store(
-                (source + k * depth_stride).load(width, columns, column_stride)
-            )
+    for first in kl.loop(0, width, lanes):
+        starts = [source + kl.lesser(first + i, columns - 1) * column_stride for i in range(lanes)]
+        for k, count in kl.vector_loop(0, depth, lanes):
+            square = kl.transpose([(start + k).load(lanes, count) for start in starts])
+            for i in reversed(range(lanes)):
+                # Rows past the end land on the last row, which is then put right.
+                row = i if count is None else kl.lesser(i, count - 1)
+                (panel + ((k + row) * panel_stride + first)).store(square[i])
