@@ -1,0 +1,157 @@
+"""Convolution and pooling, in each layout that they choose."""
+
+import pytest
+from support.cpu import Case, check_cases, constant
+from support.ir import tensor
+
+from sorus import primitives as P
+from sorus.ir.dtypes import BY_SHORT_NAME, f16, f32, f64
+
+
+def window_attrs(rank, stride=1, dilation=1, low=0, high=None):
+    amounts = {"strides": stride, "dilations": dilation, "low": low}
+    amounts["high"] = low if high is None else high
+    return {name: n if isinstance(n, tuple) else (n,) * rank for name, n in amounts.items()}
+
+
+def convolve(ops, x, w, groups=1, **window):
+    w = constant(ops, *w, dtype=x.dtype) if isinstance(w, tuple) else w
+    return ops.emit(P.conv, x, w, groups=groups, **window_attrs(x.rank - 2, **window))
+
+
+def pool(ops, x, reduction, sizes, **window):
+    attrs = window_attrs(x.rank - 2, **window)
+    return ops.emit(P.pool, x, reduction=reduction, window=sizes, **attrs)
+
+
+CONVOLUTIONS = {
+    "1-D": [
+        ((2, 5, 20), (7, 5, 3), {"low": 1}),
+        ((1, 16, 33), (16, 16, 5), {"stride": 2, "dilation": 3, "low": 4, "high": 1}),
+        ((2, 1, 9), (1, 1, 9), {}),
+        ((1, 4, 0), (3, 4, 2), {"low": 2}),
+    ],
+    "2-D": [
+        ((1, 3, 17, 15), (32, 3, 7, 7), {"stride": 2, "low": 3}),
+        ((2, 32, 5, 7), (48, 32, 1, 1), {}),
+        ((1, 32, 9, 9), (16, 32, 1, 1), {"stride": 2}),
+        ((1, 16, 8, 7), (21, 16, 3, 2), {"dilation": (2, 1), "low": (0, 2), "high": (3, 0)}),
+        ((3, 11, 6, 6), (16, 11, 3, 3), {"stride": (1, 2), "low": 1}),
+        ((0, 16, 4, 4), (16, 16, 3, 3), {"low": 1}),
+        ((1, 0, 4, 4), (3, 0, 3, 3), {"low": 1}),
+    ],
+    "3-D": [
+        ((1, 2, 5, 6, 7), (5, 2, 2, 3, 3), {"low": 1}),
+        ((2, 16, 4, 5, 5), (16, 16, 3, 1, 2), {"stride": (1, 2, 2), "low": (1, 0, 1)}),
+    ],
+    "groups": [
+        ((2, 6, 7, 7), (9, 2, 3, 3), {"groups": 3, "low": 1}),
+        ((1, 32, 6, 5), (64, 16, 3, 3), {"groups": 2, "stride": 2}),
+        ((1, 4, 9), (8, 1, 3), {"groups": 4}),
+        ((1, 16, 5, 5), (2, 8, 1, 1), {"groups": 2}),
+    ],
+    "depthwise": [
+        ((2, 32, 7, 9), (32, 1, 3, 3), {"groups": 32, "low": 1}),
+        ((1, 5, 11, 8), (5, 1, 5, 2), {"groups": 5, "stride": 2, "dilation": 2, "low": 2}),
+        ((1, 24, 30), (24, 1, 4), {"groups": 24, "low": 3, "high": 0}),
+        ((1, 16, 3, 4, 5), (16, 1, 1, 1, 1), {"groups": 16}),
+    ],
+}
+
+
+def conv_case(x, w, attrs, dtype=f32, fixed_weights=True):
+    def function(ops, x, weights=w):
+        return convolve(ops, x, weights, **attrs)
+
+    shapes = [x] if fixed_weights else [x, w]
+    return Case(f"{x} {w} {attrs}", function, [tensor(*shape, dtype=dtype) for shape in shapes])
+
+
+@pytest.mark.parametrize("kind", CONVOLUTIONS)
+@pytest.mark.parametrize("fixed_weights", [True, False])
+def test_convolution(kind, fixed_weights):
+    check_cases([conv_case(*row, fixed_weights=fixed_weights) for row in CONVOLUTIONS[kind]])
+
+
+@pytest.mark.parametrize("dtype", [f64, f16], ids=str)
+def test_other_dtypes(dtype):
+    rows = [CONVOLUTIONS[kind][1] for kind in ("1-D", "groups", "depthwise")]
+    check_cases([conv_case(*row, dtype) for row in rows])
+
+
+def block(ops, x):
+    """Results that are written into the next reader's padding, a residual and a pooling."""
+    channels = x.shape[1]
+    h = ops.apply(P.maximum, convolve(ops, x, (32, channels, 3, 3), low=1), 0)
+    h = ops.apply(P.add, convolve(ops, h, (32, 1, 3, 3), groups=32, low=1), constant(ops, 32, 1, 1))
+    h = ops.apply(P.add, convolve(ops, h, (32, 32, 3, 3), low=1), h)
+    h = ops.emit(P.concat, h, convolve(ops, x, (16, channels, 1, 1)), axis=1)
+    h = ops.apply(P.sub, convolve(ops, h, (48, 16, 1, 1), groups=3), h)
+    return pool(ops, h, "max", (3, 3), stride=2, low=1)
+
+
+def test_symbolic_batch_and_image():
+    cases = [Case("block", block, [tensor("n", 3, "h", "w")])]
+    sizes = [(1, 1, 1), (2, 7, 5), (0, 3, 3), (1, 20, 19)]
+    check_cases(cases, *(dict(zip("nhw", each, strict=True)) for each in sizes))
+
+
+@pytest.mark.parametrize("name", ["f32", "f16", "i8"])
+def test_pooling(name):
+    def case(shape, reduction, sizes, **window):
+        x = tensor(*shape, dtype=BY_SHORT_NAME[name])
+        label = f"{shape} {reduction} {sizes} {window}"
+        return Case(label, lambda ops, x: pool(ops, x, reduction, sizes, **window), [x])
+
+    check_cases(
+        [
+            case((2, 3, 9), "sum", (7,), stride=3, low=3, high=4),
+            case((1, 16, 9, 8), "max", (3, 3), stride=2, low=1),
+            case((1, 5, 6, 21), "max", (2, 3), dilation=2, low=(0, 1)),
+            case((2, 4, 7, 7), "sum", (7, 7)),
+            case((1, 2, 4, 5, 6), "max", (2, 2, 2), stride=2),
+            case((1, 3, 1), "max", (1,), low=2),
+        ]
+    )
+
+
+def test_epilogues_that_meet_blocked_tensors():
+    def blocked(ops, x):
+        return convolve(ops, x, (32, x.shape[1], *(1,) * (x.rank - 2)))
+
+    def matmul_into_blocks(ops, a, b):
+        return convolve(ops, ops.matmul(a, b), (5, 32, *(3,) * (a.rank - 2)), low=1)
+
+    def blocks_into_matmul(ops, a, b, x):
+        residual = blocked(ops, x)
+        return ops.apply(P.add, ops.matmul(a, b), residual)
+
+    def blocks_on_another_axis(ops, x, image):
+        residual = blocked(ops, x)
+        return ops.apply(P.add, blocked(ops, image), residual)
+
+    def groups_into_blocks(ops, x):
+        h = convolve(ops, x, (32, 2, 1), groups=4)
+        return convolve(ops, ops.apply(P.add, blocked(ops, x), h), (5, 32, 3), low=1)
+
+    def case(function, *shapes):
+        return Case(function.__name__, function, [tensor(*shape) for shape in shapes])
+
+    check_cases(
+        [
+            case(matmul_into_blocks, (2, 32, 7), (7, 9)),
+            case(matmul_into_blocks, (1, 32, 4, 7), (32, 7, 9)),
+            case(blocks_into_matmul, (2, 32, 7), (7, 9), (2, 8, 9)),
+            case(blocks_on_another_axis, (1, 8, 3), (1, 8, 32, 3)),
+            case(groups_into_blocks, (2, 8, 9)),
+        ]
+    )
+
+
+def test_one_result_read_with_two_paddings():
+    def function(ops, x):
+        h = convolve(ops, x, (16, 16, 1, 1))
+        highest = pool(ops, h, "max", (3, 3), low=1)
+        return ops.apply(P.add, convolve(ops, h, (16, 16, 3, 3), low=1), highest)
+
+    check_cases([Case("shared", function, [tensor(1, 16, 5, 6)])])
