@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
-from sorus.backends.cpu.kernels.indexing import Span, count_of, located, scaled
+from sorus.backends.cpu.kernels.indexing import Span, count_of, is_one, located, scaled
 from sorus.backends.cpu.kernels.tiles import (
     ROWS,
     Rows,
+    evenly_spaced,
     multiply_tile,
     pack_panel,
     panel_width,
@@ -43,7 +44,9 @@ class Attention(Kernel):
             with kl.when(packed.value != batch):
                 packed.value = batch
                 head.pack(k, v)
+            following = located(call.pointers, batch + 1, batches)
             for _, first, count in row_tiles(kl.lesser(head.queries - begin, _QUERIES_PER_TASK)):
+                head.prefetch(following, begin + first, count)
                 head.score(q, begin + first, count)
                 head.softmax(bias, begin + first, count)
                 head.mix(result, begin + first, count)
@@ -75,10 +78,8 @@ class _Head:
             (q.dtype, padded_features * v.shape[-2]),
             (q.dtype, ROWS * score_stride),
         )
-        self.query_rows, self.score_rows = kl.stack(kl.i64, ROWS), kl.stack(kl.i64, ROWS)
-        for row in range(ROWS):
-            self.query_rows[row] = row * self.q[0]
-            self.score_rows[row] = row * self.score_stride
+        self.query_rows = evenly_spaced(self.q[0])
+        self.score_rows = evenly_spaced(self.score_stride)
         self.peaks, self.inverse_sums = kl.stack(q.dtype, ROWS), kl.stack(q.dtype, ROWS)
 
     def pack(self, k: kl.Ptr, v: kl.Ptr) -> None:
@@ -90,6 +91,20 @@ class _Head:
             columns = kl.lesser(self.features - first, self.value_width)
             panel, source = self.value_panels + first * self.keys, v + scaled(first, self.v[1])
             pack_panel(panel, self.value_width, source, self.keys, self.v[0], columns, self.v[1])
+
+    def prefetch(self, pointers: Sequence[kl.Ptr], first_row: kl.Index, count: kl.Index) -> None:
+        """Fetch some rows of another head. They are short and far apart, so the CPU wouldn't."""
+        q, k, v, *_, result = pointers
+        line = kl.CACHE_LINE // self.dtype.itemsize
+        for row in kl.loop(first_row, first_row + count):
+            for start, (row_stride, stride), length in (
+                (q, self.q, self.depth),
+                (k, self.k, self.depth),
+                (v, self.v, self.features),
+                (result, self.result, self.features),
+            ):
+                for place in kl.loop(0, length if is_one(stride) else 0, line):
+                    (start + (scaled(row, row_stride) + place)).prefetch()
 
     def score(self, q: kl.Ptr, first_query: kl.Index, count: kl.Index) -> None:
         start = q + scaled(first_query, self.q[0])

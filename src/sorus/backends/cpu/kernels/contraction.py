@@ -6,8 +6,23 @@ from dataclasses import dataclass
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.evaluation import Evaluation
-from sorus.backends.cpu.kernels.indexing import Span, count_of, located, offset_of, scaled, unravel
-from sorus.backends.cpu.kernels.tiles import ROWS, Rows, multiply_tile, pack_panel, row_tiles
+from sorus.backends.cpu.kernels.indexing import (
+    Span,
+    count_of,
+    located,
+    offset_of,
+    scaled,
+    unravel,
+    vector_chunk,
+)
+from sorus.backends.cpu.kernels.tiles import (
+    ROWS,
+    Rows,
+    evenly_spaced,
+    multiply_tile,
+    pack_panel,
+    row_tiles,
+)
 from sorus.ir import dims
 from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula
@@ -40,10 +55,10 @@ class Contraction(Kernel):
         panels, depth, width = size(b.shape[-3]), size(b.shape[-2]), dims.typical(b.shape[-1])
         next_panel, panel_stride = size(b.strides[-3]), size(b.strides[-2])
         rows = size(dims.product(a.shape[batch_rank:row_end]))
-        columns = size(writes[0].shape[-1])
 
         *outer, inner = merged_axes(axes_of([a], range(row_end, a.rank))) or [Axis(1, (1,))]
         segments, segment_count = _segment_offsets(call, outer)
+        length, stride = size(inner.size), size(inner.strides[0])
         row_offsets = _RowOffsets(call, [a, *extras, *writes], range(batch_rank, row_end))
         epilogue = _Epilogue(call, self.epilogue, extras, writes, width)
 
@@ -58,27 +73,18 @@ class Contraction(Kernel):
         b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
         streams = b.strides[-2] == width and dims.bounds(b_bytes)[1] > CACHED_BYTES
 
-        tabulated = kl.Var(-1)
         for task in call.tasks(tasks, cycles):
             batch, block, panel = unravel(task, [count_of(batches), blocks, panels])
             a_start, b_start, *others = located(call.pointers, batch, batches)
             first_row = block * block_rows
             row_count = kl.lesser(rows - first_row, block_rows)
-            with kl.when(tabulated.value != block):
-                tabulated.value = block
-                row_offsets.tabulate(first_row, row_count)
+            row_offsets.tabulate(first_row, row_count)
             tiles = kl.ceil_div(row_count, ROWS)
             following = b_start + (panel + 1) % panels * next_panel if streams else b_start
             share = depth * width // tiles if streams else 0
             for tile, first, count in row_tiles(row_count):
-                left = Rows(
-                    a_start,
-                    row_offsets.tables[0] + first,
-                    segments,
-                    segment_count,
-                    size(inner.size),
-                    size(inner.strides[0]),
-                )
+                base, rows_of_tile = row_offsets.of_a(a_start, first_row, first)
+                left = Rows(base, rows_of_tile, segments, segment_count, length, stride)
                 multiply_tile(
                     left,
                     count,
@@ -90,7 +96,7 @@ class Contraction(Kernel):
                     (following + tile * share, tiles) if streams else None,
                 )
                 offset = row_offsets.reader(first_row, first)
-                epilogue.apply(others, offset, count, panel * width, columns)
+                epilogue.apply(others, offset, count, panel, panels)
 
 
 def _spans(call: Invocation, axes: Sequence[Axis]) -> list[Span]:
@@ -112,20 +118,32 @@ def _segment_offsets(call: Invocation, axes: Sequence[Axis]) -> tuple[kl.Ptr, kl
 
 class _RowOffsets:
     """Where the rows of a block start in each view. Unless rows are evenly spaced, finding one
-    takes divisions, so that is done once for a block. A is always given a table."""
+    takes divisions, so that is done once for a block."""
 
     def __init__(self, call: Invocation, views: Sequence[View], axes: Sequence[int]) -> None:
         self.spans = [_spans(call, axes_of([view], axes)) for view in views]
         self.tables = {
             index: kl.stack(kl.i64, _MAX_BLOCK_ROWS)
             for index, spans in enumerate(self.spans)
-            if index == 0 or len(spans) > 1
+            if len(spans) > 1
         }
+        self.tabulated = kl.Var(-1)
+        self.even_rows = None if 0 in self.tables else evenly_spaced(offset_of(1, self.spans[0]))
 
     def tabulate(self, first_row: kl.Index, count: kl.Index) -> None:
-        for row in kl.loop(count):
-            for index, table in self.tables.items():
-                table[row] = offset_of(first_row + row, self.spans[index])
+        if not self.tables:
+            return
+        with kl.when(self.tabulated.value != first_row):
+            self.tabulated.value = first_row
+            for row in kl.loop(count):
+                for index, table in self.tables.items():
+                    table[row] = offset_of(first_row + row, self.spans[index])
+
+    def of_a(self, a: kl.Ptr, block: kl.Index, tile: kl.Index) -> tuple[kl.Ptr, kl.Ptr]:
+        """The `base` and `rows` of the tile that starts at row `tile` of the block."""
+        if self.even_rows is None:
+            return a, self.tables[0] + tile
+        return a + offset_of(block + tile, self.spans[0]), self.even_rows
 
     def reader(self, block: kl.Index, tile: kl.Index) -> Callable[[int, kl.Index], kl.Index]:
         """From a view after A, and a row of the tile that starts at row `tile` of the block."""
@@ -152,37 +170,26 @@ class _Epilogue:
         self.first_result = len(extras)
         self.strides = [call.size(view.strides[-1]) for view in self.views]
         self.tile = kl.stack(formula.terms[0].dtype, ROWS * width)
-        self.lanes = kl.target().lanes(self.tile.dtype)
+        columns, lanes = writes[0].shape[-1], kl.target().lanes(self.tile.dtype)
+        self.columns = call.size(columns)
+        # Two registers at a time hide latency, where they divide the columns and fit a block.
+        pair = 2 * lanes
+        self.lanes = pair if width % pair == columns % pair == CHANNEL_BLOCK % pair == 0 else lanes
 
     def apply(
         self,
         pointers: Sequence[kl.Ptr],
         row_offset: Callable[[int, kl.Index], kl.Index],
         rows: kl.Index,
-        first_column: kl.Index,
-        columns: kl.Index,
+        panel: kl.Index,
+        panels: kl.Index,
     ) -> None:
-        def finish_rows(places: Sequence[tuple[kl.Index, kl.Index | None]]) -> None:
-            starts = [self.at_column(pointers, first_column + place) for place, _ in places]
+        for column, count in vector_chunk(panel, panels, self.width, self.columns, self.lanes):
+            starts = self.at_column(pointers, column)
+            sums = self.tile + (column - panel * self.width)
             for row in kl.loop(rows):
-                offsets = [row_offset(view, row) for view in range(len(pointers))]
-                for (place, count), start in zip(places, starts, strict=True):
-                    here = [
-                        pointer + offset for pointer, offset in zip(start, offsets, strict=True)
-                    ]
-                    self.finish(
-                        (self.tile + (row * self.width + place)).load(self.lanes), here, count
-                    )
-
-        remainder = columns % self.width
-        is_whole = first_column < columns - remainder
-        with kl.when(is_whole):
-            finish_rows([(place, None) for place in range(0, self.width, self.lanes)])
-        if isinstance(remainder, int) and not remainder:
-            return
-        with kl.when(first_column >= columns - remainder):
-            for place in kl.vector_loop(0, remainder, self.lanes):
-                finish_rows([place])
+                here = [start + row_offset(view, row) for view, start in enumerate(starts)]
+                self.finish((sums + row * self.width).load(self.lanes), here, count)
 
     def at_column(self, pointers: Sequence[kl.Ptr], column: kl.Index) -> list[kl.Ptr]:
         moved = []

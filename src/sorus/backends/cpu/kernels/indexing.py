@@ -79,6 +79,23 @@ def nest(pointers: Sequence[kl.Ptr], spans: Sequence[Span]) -> Iterator[Sequence
         yield from nest(spans[0].moved(pointers, index), spans[1:])
 
 
+def vector_chunk(
+    number: kl.Index, chunks: kl.Index, length: kl.Index, size: kl.Index, lanes: int
+) -> Iterator[tuple[kl.Index, kl.Index | None]]:
+    """`vector_loop` over one of the `chunks` pieces of an axis. Only the last has a remainder, so
+    a size that is known at compile time needs no masks."""
+    if isinstance(chunks, int) and chunks == 1:
+        yield from kl.vector_loop(0, size, lanes)
+        return
+    begin = number * length
+    remainder = size % lanes if lanes > 1 else 0
+    for place in kl.loop(begin, kl.lesser(begin + length, size - remainder), lanes):
+        yield place, None
+    if not (isinstance(remainder, int) and remainder == 0):
+        with kl.when((begin + length >= size) & (remainder > 0)):
+            yield size - remainder, remainder
+
+
 def walk(
     pointers: Sequence[kl.Ptr], spans: Sequence[Span], begin: kl.Index, end: kl.Index
 ) -> Iterator[Sequence[kl.Ptr]]:

@@ -5,18 +5,20 @@ the set of elements that one reduction collapses. A row is swept once for each r
 needs the one before, while it is in the cache, and results are written in the last sweep.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.evaluation import Evaluation, rounded
-from sorus.backends.cpu.kernels.indexing import Span, count_of, nest, walk
+from sorus.backends.cpu.kernels.indexing import Span, count_of, nest, unravel, vector_chunk, walk
 from sorus.ir import dims
 from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
 
 _TASK_ELEMENTS = 4096
+#: A task that transposes takes so few columns that their lines are still cached for the next row.
+_TRANSPOSED_COLUMNS = 16
 #: Steps of a sum that go into one partial total. Two levels keep long sums accurate.
 _STEPS_PER_PARTIAL = 256
 
@@ -81,6 +83,13 @@ class _Nest:
         self.vector = Span.of(vector, call.size)
         self.kept = [Span.of(axis, call.size) for axis in kept if axis is not vector]
         self.reduced = [Span.of(axis, call.size) for axis in reduced if axis is not vector]
+        others = [axis for axis in kept if axis is not vector]
+        #: Whether an operand is contiguous across the vectors, and scattered along them.
+        self.transposes = not reduced and any(
+            along not in (0, 1) and across == 1
+            for axis in others[-1:]
+            for along, across in zip(vector.strides, axis.strides, strict=True)
+        )
         self.remembered = self.remember_costly_terms(vector)
 
     def cost(self, axis: Axis, along_row: bool, lanes: int) -> float:
@@ -136,19 +145,24 @@ class _Nest:
             row_length, columns = row_length * columns, 1
         row_length = kl.greater(row_length, 1)
         columns_per_task = kl.greater(_TASK_ELEMENTS // row_length // self.lanes, 1) * self.lanes
-        rows_per_task = kl.greater(_TASK_ELEMENTS // kl.greater(row_length * columns, 1), 1)
+        if self.transposes:
+            columns_per_task = max(_TRANSPOSED_COLUMNS, self.lanes)
+        task_width = kl.greater(kl.lesser(columns, columns_per_task), 1)
+        rows_per_task = kl.greater(_TASK_ELEMENTS // (row_length * task_width), 1)
         column_tasks = kl.ceil_div(columns, columns_per_task)
         cycles = rows * columns * row_length * (self.formula.cost + 2) // (2 * self.lanes)
 
-        for task in self.call.tasks(kl.ceil_div(rows, rows_per_task) * column_tasks, cycles):
-            first_row = task // column_tasks * rows_per_task
+        row_tasks = kl.ceil_div(rows, rows_per_task)
+        for task in self.call.tasks(row_tasks * column_tasks, cycles):
+            row_task, column_task = unravel(task, [row_tasks, column_tasks])
+            first_row = row_task * rows_per_task
             last_row = kl.lesser(first_row + rows_per_task, rows)
             for pointers in walk(self.call.pointers, self.kept, first_row, last_row):
                 if self.along_row:
                     self.row(pointers, 1, None)
                     continue
-                for column, count in _chunk(
-                    task, column_tasks, columns_per_task, columns, self.lanes
+                for column, count in vector_chunk(
+                    column_task, column_tasks, columns_per_task, columns, self.lanes
                 ):
                     self.row(self.vector.moved(pointers, column), self.lanes, count)
 
@@ -215,7 +229,7 @@ class _Nest:
         for pointers in nest(starts, outer):
             for piece in kl.loop(pieces):
                 partials = accumulators()
-                for place, remaining in _chunk(piece, pieces, length, inner.size, step):
+                for place, remaining in vector_chunk(piece, pieces, length, inner.size, step):
                     active = remaining if self.along_row else count
                     here = inner.moved(pointers, place)
                     terms = self.at(here, self.lanes, active, constant)
@@ -233,23 +247,6 @@ class _Nest:
                 for index, term in reductions.items():
                     totals[index].value = _combine(term, totals[index].value, partials[index].value)
         return {index: total.value for index, total in totals.items()}
-
-
-def _chunk(
-    number: kl.Index, chunks: kl.Index, length: kl.Index, size: kl.Index, lanes: int
-) -> Iterator[tuple[kl.Index, kl.Index | None]]:
-    """`vector_loop` over one of the `chunks` pieces of an axis. Only the last has a remainder, so
-    a size that is known at compile time needs no masks."""
-    if isinstance(chunks, int) and chunks == 1:
-        yield from kl.vector_loop(0, size, lanes)
-        return
-    begin = number % chunks * length
-    remainder = size % lanes if lanes > 1 else 0
-    for place in kl.loop(begin, kl.lesser(begin + length, size - remainder), lanes):
-        yield place, None
-    if not (isinstance(remainder, int) and remainder == 0):
-        with kl.when((begin + length >= size) & (remainder > 0)):
-            yield size - remainder, remainder
 
 
 def _identity(term: Term, lanes: int) -> kl.Val:

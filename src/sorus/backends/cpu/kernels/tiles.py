@@ -56,6 +56,16 @@ class Rows(NamedTuple):
     stride: kl.Index
 
 
+def evenly_spaced(stride: kl.Index) -> kl.Ptr:
+    """The `rows` of a tile whose rows are `stride` apart."""
+    if isinstance(stride, int):
+        return kl.table([row * stride for row in range(ROWS)])
+    table = kl.stack(kl.i64, ROWS)
+    for row in range(ROWS):
+        table[row] = row * stride
+    return table
+
+
 def multiply_tile(
     a: Rows,
     row_count: kl.Index,
