@@ -27,7 +27,7 @@ from support.native import HOST
 
 N, M, K = map(dims.symbol, "nmk")
 _LARGEST_SYMBOL = 11
-_SIZES = (0, *(1, 2, 3, 5, 8, 16, 17, 32, N, N, M, K) * 4)
+_SIZES = (0, 70, 130, *(1, 2, 3, 5, 8, 16, 17, 32, N, N, M, K) * 4)
 _MOST_ELEMENTS = 40_000
 #: The bound on a factor. Thousands of such products still add up exactly in float32.
 _SMALL = 40
@@ -40,7 +40,7 @@ def _most(dim):
 class _Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.dtype = self.random.choice([f32] * 6 + [f64, i32])
+        self.dtype = self.random.choice([f32] * 9 + [f64, f64, i32, i64])
         self.module = Module(Graph(), [], [])
         self.ops = P.Ops(self.module.main)
         self.pool, self.bounds, self.rounded = [], {}, []
@@ -51,7 +51,7 @@ class _Generator:
             self.parameter((size,), self.dtype)
         is_image = self.dtype in FLOATS and self.chance(0.45)
         self.keep(self.source(self.image_shape() if is_image else self.shape()))
-        self.steps(self.random.randint(3, 12), is_image)
+        self.steps(self.random.randint(3, 40 if self.chance(0.1) else 12), is_image)
         module = self.module
         others = self.random.choices(self.pool, k=self.random.randint(0, 3))
         module.main.results = [*self.rounded, self.pool[-1], *others]
@@ -76,7 +76,8 @@ class _Generator:
         return self.random.random() < probability
 
     def shape(self):
-        return tuple(self.random.choices(_SIZES, k=self.random.choice([0, 1, 2, 2, 2, 3, 3, 4])))
+        shape = self.random.choices(_SIZES, k=self.random.choice([0, 1, 2, 2, 2, 3, 3, 4]))
+        return tuple(shape if _most(dims.product(shape)) <= _MOST_ELEMENTS else shape[:2])
 
     def image_shape(self):
         choice = self.random.choice

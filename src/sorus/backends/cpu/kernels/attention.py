@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
-from sorus.backends.cpu.kernels.indexing import Span, count_of, is_one, located, scaled
+from sorus.backends.cpu.kernels.indexing import Reader, Span, count_of, is_one, located, scaled
 from sorus.backends.cpu.kernels.tiles import (
     ROWS,
     Rows,
@@ -66,6 +66,7 @@ class _Head:
         self.q, self.k, self.v, *self.bias, self.result = (
             (size(view.strides[-2]), size(view.strides[-1])) for view in views
         )
+        self.read_bias = Reader(views[3].strides[-1] if self.bias else 0, size)
         self.key_width = panel_width(target, q.dtype, k.shape[-2])
         self.value_width = panel_width(target, q.dtype, v.shape[-1])
         padded_keys = dims.ceildiv(v.shape[-2], self.key_width) * self.key_width
@@ -124,7 +125,7 @@ class _Head:
                 score = (scores + key).load(lanes) * self.scale
                 for start, (row_stride, stride) in zip(bias, self.bias, strict=True):
                     place = start + (scaled(first_query + row, row_stride) + scaled(key, stride))
-                    score += place.load(lanes, active, stride)
+                    score += self.read_bias(place, lanes, active)
                 score = kl.keep_first(score, active, -math.inf)
                 (scores + key).store(score)
                 # A NaN needn't reach the peak: it spoils the row through its own weight.

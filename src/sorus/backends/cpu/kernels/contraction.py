@@ -7,6 +7,7 @@ from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.evaluation import Evaluation
 from sorus.backends.cpu.kernels.indexing import (
+    Reader,
     Span,
     count_of,
     located,
@@ -169,6 +170,7 @@ class _Epilogue:
         self.views = [*extras, *writes]
         self.first_result = len(extras)
         self.strides = [call.size(view.strides[-1]) for view in self.views]
+        self.readers = [Reader(view.strides[-1], call.size) for view in extras]
         self.tile = kl.stack(formula.terms[0].dtype, ROWS * width)
         columns, lanes = writes[0].shape[-1], kl.target().lanes(self.tile.dtype)
         self.columns = call.size(columns)
@@ -203,7 +205,7 @@ class _Epilogue:
 
     def finish(self, product: kl.Val, pointers: Sequence[kl.Ptr], count: kl.Index | None) -> None:
         def load(operand: int) -> kl.Val:
-            return pointers[operand - 1].load(self.lanes, count, self.strides[operand - 1])
+            return self.readers[operand - 1](pointers[operand - 1], self.lanes, count)
 
         terms = Evaluation(self.formula, self.call.size, load, {0: product})
         results = [terms[term] for term in self.formula.results]

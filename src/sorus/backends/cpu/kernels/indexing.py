@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from sorus import kernel as kl
 from sorus.backends.cpu.sizes import Sizes
+from sorus.ir import dims
+from sorus.ir.dims import Dim
 from sorus.schedule.views import Axis
 
 
@@ -37,6 +39,29 @@ def is_one(number: kl.Index) -> bool:
 
 def scaled(index: kl.Index, stride: kl.Index) -> kl.Index:
     return 0 if is_zero(stride) or is_zero(index) else index * stride
+
+
+def is_dense(stride: Dim) -> bool:
+    """Whether one load makes a vector. A stride that is 0 or 1, as the run decides, comes from a
+    size that may be broadcast."""
+    low, high = dims.bounds(stride)
+    return low >= 0 and high <= 1
+
+
+class Reader:
+    """Loads vectors of elements that lie `stride` apart."""
+
+    def __init__(self, stride: Dim, size: Sizes) -> None:
+        self.stride = size(stride)
+        self._may_repeat = is_dense(stride) and not isinstance(stride, int)
+
+    def __call__(self, pointer: kl.Ptr, lanes: int, count: kl.Index | None) -> kl.Val:
+        if not self._may_repeat or lanes == 1:
+            return pointer.load(lanes, count, self.stride)
+        vector = kl.Var(pointer.load(lanes, stride=0))
+        with kl.when(self.stride != 0):
+            vector.value = pointer.load(lanes, count)
+        return vector.value
 
 
 def count_of(spans: Sequence[Span]) -> kl.Index:

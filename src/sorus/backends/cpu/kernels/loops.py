@@ -11,7 +11,16 @@ from dataclasses import dataclass
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.evaluation import Evaluation, rounded
-from sorus.backends.cpu.kernels.indexing import Span, count_of, nest, unravel, vector_chunk, walk
+from sorus.backends.cpu.kernels.indexing import (
+    Reader,
+    Span,
+    count_of,
+    is_dense,
+    nest,
+    unravel,
+    vector_chunk,
+    walk,
+)
 from sorus.ir import dims
 from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
@@ -81,12 +90,13 @@ class _Nest:
         )
         self.lanes = self.width(vector, lanes, bool(reduced))
         self.vector = Span.of(vector, call.size)
+        self.readers = [Reader(stride, call.size) for stride in vector.strides[:reads]]
         self.kept = [Span.of(axis, call.size) for axis in kept if axis is not vector]
         self.reduced = [Span.of(axis, call.size) for axis in reduced if axis is not vector]
         others = [axis for axis in kept if axis is not vector]
         #: Whether an operand is contiguous across the vectors, and scattered along them.
         self.transposes = not reduced and any(
-            along not in (0, 1) and across == 1
+            not is_dense(along) and across == 1
             for axis in others[-1:]
             for along, across in zip(vector.strides, axis.strides, strict=True)
         )
@@ -96,7 +106,7 @@ class _Nest:
         """Roughly the instructions for each element, with vectors along `axis`."""
         busiest = [i for i, varies in enumerate(self.operand_varies) if varies]
         strides = [axis.strides[i] for i in busiest] or axis.strides
-        per_vector = self.formula.cost + sum(0 if s in (0, 1) else 2 * lanes for s in strides)
+        per_vector = self.formula.cost + sum(0 if is_dense(s) else 2 * lanes for s in strides)
         length = max(dims.typical(axis.size), 1)
         return (per_vector * -(-length // lanes) + (12 if along_row else 2)) / length
 
@@ -104,7 +114,7 @@ class _Nest:
         """Several registers at a time hide the latency of an accumulator."""
         if axis.size == 1:
             return 1
-        if any(stride not in (0, 1) for stride in axis.strides):
+        if not all(map(is_dense, axis.strides)):
             return lanes
         if not isinstance(axis.size, int):
             return 2 * lanes if reduces else lanes
@@ -174,7 +184,7 @@ class _Nest:
         known: dict[int, kl.Val],
     ) -> Evaluation:
         def load(operand: int) -> kl.Val:
-            return pointers[operand].load(lanes, count, self.vector.strides[operand])
+            return self.readers[operand](pointers[operand], lanes, count)
 
         return Evaluation(self.formula, self.call.size, load, known)
 
