@@ -1,0 +1,43 @@
+"""The benchmarks' parts that need no download, so that the scripts don't rot."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from support.onnx_models import single
+
+FOLDER = Path(__file__).parents[2] / "benchmarks"
+
+
+def test_compile_time_prints_a_row_for_each_graph():
+    command = [
+        sys.executable,
+        FOLDER / "compile_time.py",
+        "--threads=1",
+        "--rounds=1",
+        "--nodes=20",
+    ]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert [line.split()[1] for line in lines[-2:]] == ["layers", "elementwise"]
+
+
+def test_speed_and_memory_rows(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    import models
+    import workloads
+
+    monkeypatch.setattr(models.timing, "BLOCK_SECONDS", 0.001)
+    monkeypatch.setattr(models.timing, "PAUSE_SECONDS", 0)
+    path, feed = str(tmp_path / "model.onnx"), {"x": np.ones(1 << 22, np.float32)}
+    onnx.save(single("Neg", {"x": ["n"]}), path)
+    (row,) = models.speed_rows(workloads.Workload("Neg", lambda: path, {"long": feed}), 1, 1)
+    assert (row[0], float(row[-1])) == ("Neg long", 0)
+    # The peak is the child's own: an input and an output of 16 MiB each are all that differs.
+    short, long = (
+        workloads.serve_once("onnxruntime", path, {"x": x}, 1).peak_bytes
+        for x in (feed["x"][:1], feed["x"])
+    )
+    assert (long - short) / 2**20 == pytest.approx(32, abs=17)
