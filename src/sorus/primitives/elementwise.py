@@ -125,6 +125,16 @@ def _sign(x: kl.Val) -> kl.Val:
     return kl.select(x > 0, one, kl.select(x < 0, -one, kl.select(x == 0, 0, x)))
 
 
+def _shift_left(x: kl.Val, count: kl.Val) -> kl.Val:
+    last = 8 * x.dtype.itemsize - 1
+    return kl.select((count & last) == count, x << (count & last), 0)
+
+
+def _shift_right(x: kl.Val, count: kl.Val) -> kl.Val:
+    last = 8 * x.dtype.itemsize - 1
+    return kl.select((count & last) == count, x >> (count & last), (x >> last) >> 1)
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), f64)
 
@@ -222,6 +232,14 @@ abs_ = _elementwise(
     gradient=lambda g, r, x: g * apply(sign, x),
 )
 sign: Primitive = _elementwise("sign", "x", NUMBERS, np.sign, _sign, gradient=zero_gradient)
+copysign: Primitive = _elementwise(
+    "copysign",
+    "xy",
+    FLOATS,
+    np.copysign,
+    kl.copysign,
+    gradient=lambda g, r, x, y: (g * apply(sign, x) * apply(sign, r), None),
+)
 maximum = _elementwise(
     "maximum",
     "xy",
@@ -277,6 +295,7 @@ ceil = _elementwise("ceil", "x", FLOATS, np.ceil, kl.ceil, gradient=zero_gradien
 rint = _elementwise("rint", "x", FLOATS, np.rint, kl.rint, gradient=zero_gradient)
 
 exp = _function("exp", np.exp, lambda g, r, x: g * r)
+exp2 = _function("exp2", np.exp2, lambda g, r, x: g * r * math.log(2))
 expm1 = _function("expm1", np.expm1, lambda g, r, x: g * (r + 1))
 log = _function("log", np.log, lambda g, r, x: g / x)
 log1p = _function("log1p", np.log1p, lambda g, r, x: g / (x + 1))
@@ -324,6 +343,10 @@ and_ = _elementwise("and", "xy", BITS, np.bitwise_and, operator.and_, commutativ
 or_ = _elementwise("or", "xy", BITS, np.bitwise_or, operator.or_, commutative=True)
 xor = _elementwise("xor", "xy", BITS, np.bitwise_xor, operator.xor, commutative=True)
 not_ = _elementwise("not", "x", BITS, np.invert, operator.invert)
+
+# A count that is negative, or at least the width, shifts every bit out.
+shift_left = _elementwise("shift_left", "xy", INTEGERS, np.left_shift, _shift_left)
+shift_right = _elementwise("shift_right", "xy", INTEGERS, np.right_shift, _shift_right)
 
 #: The same elements in new memory. With another layout on its result, this is a conversion.
 copy = _elementwise("copy", "x", ALL, np.copy, lambda x: x, lambda x: x, gradient=lambda g, r, x: g)

@@ -3,7 +3,7 @@
 docs/kernel-language.md gives their error bounds.
 """
 
-from sorus.kernel.math.exponential import exp, exp_nonpositive, expm1, sigmoid, tanh
+from sorus.kernel.math.exponential import exp, exp2, exp_nonpositive, expm1, sigmoid, tanh
 from sorus.kernel.math.gaussian import erf, gelu, gelu_tanh
 from sorus.kernel.math.libm import fmod
 from sorus.kernel.math.logarithm import log, log1p
@@ -14,6 +14,7 @@ __all__ = [
     "cos",
     "erf",
     "exp",
+    "exp2",
     "exp_nonpositive",
     "expm1",
     "fmod",

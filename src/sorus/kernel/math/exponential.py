@@ -56,9 +56,22 @@ def exp_of_sum(x: Val, correction: Val | None) -> Val:
     r, exponent = _reduce(_clamp(x, _UNDERFLOW[dtype], _OVERFLOW[dtype]), 2 * exponent_bias(dtype))
     if correction is not None:
         r += correction
-    # 2^n may be out of range, but its two halves are not.
+    return _scaled(_reduced_exp(r), exponent)
+
+
+def _scaled(x: Val, exponent: Val) -> Val:
+    """x 2^n, given n plus twice the bias. 2^n may be out of range, but its two halves are not."""
     half = exponent >> 1
-    return _reduced_exp(r) * power_of_two(half, dtype) * power_of_two(exponent - half, dtype)
+    return x * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
+
+
+def exp2(x: Val) -> Val:
+    """Exact at whole numbers."""
+    dtype, ln2 = x.dtype, math.log(2)
+    x = _clamp(x, _UNDERFLOW[dtype] / ln2, _OVERFLOW[dtype] / ln2)
+    offset = rounding_offset(dtype) + 2 * exponent_bias(dtype)
+    shifted = x + offset
+    return _scaled(_reduced_exp((x - (shifted - offset)) * ln2), to_bits(shifted))
 
 
 def exp_nonpositive(x: Val) -> Val:
