@@ -17,6 +17,7 @@ from sorus.passes.layout import assign_layouts
 from sorus.passes.recognize import recognize
 from sorus.passes.simplify import simplify
 from sorus.rewrite import Budget
+from sorus.transforms.unmark import unmark
 
 
 def _recognize(module: Module, budget: Budget) -> None:
@@ -31,6 +32,7 @@ def _decompose(module: Module, budget: Budget) -> None:
 
 
 PASSES: dict[str, Callable[[Module, Budget], None]] = {
+    "unmark": lambda module, budget: unmark(module),
     "simplify": simplify,
     "recognize": _recognize,
     "decompose": _decompose,
@@ -70,3 +72,7 @@ def to_native(module: Module, target: Target) -> Unpacked:
 
 def runtime_code(target: Target) -> bytes:
     return llvm.object_code(codegen.runtime_llvm_ir(target), target)
+
+
+def python_entry_code(target: Target) -> bytes:
+    return llvm.object_code(codegen.python_entry_llvm_ir(target), target)

@@ -42,9 +42,8 @@ class ExecutionOverflowError(ExecutionError, OverflowError):
 
 
 #: What a failed check may raise, by the name that IR text and compiled programs hold.
-EXECUTION_ERRORS: dict[str, type[ExecutionError]] = {
-    kind.__name__: kind for kind in [ExecutionError, *ExecutionError.__subclasses__()]
-}
+EXECUTION_ERRORS = {kind.__name__: kind for kind in ExecutionError.__subclasses__()}
+EXECUTION_ERRORS[ExecutionError.__name__] = ExecutionError
 
 
 class InternalError(SorusError):

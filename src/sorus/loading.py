@@ -17,7 +17,7 @@ from sorus.executable.image import Image
 from sorus.executable.program import Program
 from sorus.executable.runtime import Runtime
 from sorus.frontends.source import ModelLike, ModelSource
-from sorus.native import llvm
+from sorus.native import llvm, python_abi
 from sorus.native.llvm import host_target
 
 if TYPE_CHECKING:
@@ -51,14 +51,15 @@ def runtime() -> Runtime:
 
 
 def _load_runtime() -> Runtime:
-    key = cache.key_of("runtime")
+    key = cache.key_of("runtime", str(python_abi.OBJECT_HEADER_BYTES))
     sections = cache.load(key)
     if sections is None:
         from sorus import compiler
 
         code = compiler.runtime_code(host_target())
-        sections = cache.store(key, lambda: [[code]])
-    return Runtime(sections[0].tobytes())
+        entry_code = compiler.python_entry_code(host_target())
+        sections = cache.store(key, lambda: [[code], [entry_code]])
+    return Runtime(sections[0].tobytes(), sections[1].tobytes())
 
 
 def load_model(model: ModelLike, threads: int, progress: Progress = lambda stage: None) -> Program:

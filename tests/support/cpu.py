@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,10 @@ _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _PROT_NONE = 0
 _POISON = 0xA5
+#: The leading parameters of `PyArray_NewFromDescr`.
+_NEW_ARRAY = ctypes.PYFUNCTYPE(
+    *[ctypes.py_object] * 3, ctypes.c_int, ctypes.POINTER(ctypes.c_int64)
+)
 
 
 def between_guard_pages(shape, dtype, at_end):
@@ -54,9 +59,14 @@ class GuardedProgram(Program):
         assert_identical(*runs)
         return runs[0]
 
-    def _allocate(self, call, info, shape):
-        array = super()._allocate(call, info, shape)
-        return between_guard_pages(array.shape, array.dtype, self._at_end)
+    def _builtin(self, table):
+        def new_array(kind, dtype, rank, shape, *_):
+            return between_guard_pages(shape[:rank], dtype, program._at_end)
+
+        program = weakref.proxy(self)
+        table.allocator = _NEW_ARRAY(new_array)
+        table.entry.new_array = ctypes.cast(table.allocator, ctypes.c_void_p).value
+        return super()._builtin(table)
 
 
 def image_of(module, target=HOST):

@@ -48,8 +48,14 @@ class LaunchInfo(NamedTuple):
     flops: str
 
 
+class HostCall(NamedTuple):
+    callback: int
+    operands: list[TensorInfo]
+
+
 class Interface(NamedTuple):
     inputs: list[TensorInfo]
+    #: Those that are returned, not those that overwrite an input.
     outputs: list[TensorInfo]
     #: The input sizes, in the order that the program takes them.
     symbols: list[str]
@@ -57,6 +63,10 @@ class Interface(NamedTuple):
     errors: list[list[str | int]]
     launches: list[LaunchInfo]
     weight_bytes: int
+    #: The positions of the inputs that the program writes to.
+    overwritten: list[int]
+    host_calls: list[HostCall]
+    has_calls: bool
 
     def to_json(self) -> bytes:
         return json.dumps(self._asdict()).encode()
@@ -66,4 +76,8 @@ class Interface(NamedTuple):
         fields = json.loads(text)
         for name, kind in ("inputs", TensorInfo), ("outputs", TensorInfo), ("launches", LaunchInfo):
             fields[name] = [kind(*item) for item in fields[name]]
+        fields["host_calls"] = [
+            HostCall(callback, [TensorInfo(*item) for item in operands])
+            for callback, operands in fields["host_calls"]
+        ]
         return Interface(**fields)

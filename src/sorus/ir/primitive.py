@@ -120,6 +120,8 @@ class Primitive:
     effect: Effect = Effect.NONE
     #: Whether bad data can stop the program, although an unused result is not computed at all.
     may_fail: bool = False
+    #: Whether the result is the first input with a part changed, which can happen in place.
+    updates: bool = False
     #: Whether the subgraph is a loop body, which maps the last inputs to their next values.
     repeats: bool = False
     commutative: bool = False

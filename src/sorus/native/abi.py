@@ -3,8 +3,8 @@
 import ctypes
 
 ERROR_VALUES = 24
-#: A program's own errors are numbered after the one that any program can report.
-OUT_OF_MEMORY, FIRST_PROGRAM_ERROR = 1, 2
+#: A program's own errors are numbered after those that any program can report.
+OUT_OF_MEMORY, STOPPED_BY_HOST, FIRST_PROGRAM_ERROR = 1, 2, 3
 
 #: `(context, input sizes, output sizes)`: check the sizes, and write the outputs' shapes end to
 #: end. Returns 0 or an error number.
@@ -22,6 +22,7 @@ ARENA_PUSH = "sorus_arena_push"
 ARENA_RELEASE = "sorus_arena_release"
 ARENA_FREE = "sorus_arena_free"
 LAUNCH = "sorus_launch"
+POLL = "sorus_poll"
 RUNTIME_SYMBOLS = (
     POOL_CREATE,
     POOL_SHARE,
@@ -31,6 +32,7 @@ RUNTIME_SYMBOLS = (
     ARENA_RELEASE,
     ARENA_FREE,
     LAUNCH,
+    POLL,
 )
 
 #: Weights lie end to end, and each weight and arena slot starts on a cache line.
@@ -44,7 +46,7 @@ def aligned_size(nbytes: int) -> int:
 
 
 class Context(ctypes.Structure):
-    """The state of one call at a time. The host sets the first five fields and zeroes the rest."""
+    """The state of one call at a time. The host sets the first eight fields and zeroes the rest."""
 
     _fields_ = (
         ("weights", _Word),
@@ -53,6 +55,13 @@ class Context(ctypes.Structure):
         ("memory_limit", _Word),
         # Null, or two words for each launch: nanoseconds, and the number of runs.
         ("profile", _Word),
+        # Null, or the functions that serve `host` nodes and say whether to stop a long run.
+        ("host", _Word),
+        ("interrupted", _Word),
+        # Recursion fails once the stack is below this address.
+        ("stack_limit", _Word),
+        ("fuel", _Word),
+        ("next_poll", _Word),
         ("arena", _Word),
         ("capacity", _Word),
         ("used", _Word),

@@ -2,11 +2,12 @@
 
 A slot is as large as the largest of its buffers. That is worked out when the program runs, so one
 plan serves all sizes. A block is planned in stages, since a size that depends on data can't be
-allocated before it is bound.
+allocated before it is bound. Each buffer belongs to the first stage that knows its size.
 """
 
 import bisect
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from sorus.ir import dims
@@ -31,29 +32,32 @@ class Stage:
 
     steps: list[Step] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
+    #: While planning, the slots that hold nothing, from small to large.
+    free: list[Slot] = field(default_factory=list)
 
 
-def plan(block: Block) -> list[Stage]:
-    born, dying = _births_and_deaths(block)
+def plan(block: Block, elsewhere: Collection[Buffer] = ()) -> list[Stage]:
+    born, dying = _births_and_deaths(block, {b for b in block.locals if b not in elsewhere})
     stages = [Stage()]
-    slot_of: dict[Buffer, Slot] = {}
-    free: list[Slot] = []
+    first_stage: dict[str, int] = {}
+    places: dict[Buffer, tuple[Stage, Slot]] = {}
     for index, step in enumerate(block.steps):
-        stage = stages[-1]
-        stage.steps.append(step)
+        stages[-1].steps.append(step)
         for buffer in born[index]:
-            slot_of[buffer] = _take_slot(buffer, free, stage)
-        for buffer in dying[index]:
-            if buffer in slot_of:
-                bisect.insort_left(free, slot_of[buffer], key=lambda slot: slot.typical_bytes)
+            symbols = dims.symbols_of([buffer.nbytes])
+            stage = stages[max((first_stage.get(name, 0) for name in symbols), default=0)]
+            places[buffer] = stage, _take_slot(buffer, stage)
+        for stage, slot in map(places.__getitem__, dying[index]):
+            bisect.insort_left(stage.free, slot, key=lambda slot: slot.typical_bytes)
         if isinstance(step, Bind):
+            first_stage[step.symbol] = len(stages)
             stages.append(Stage())
-            slot_of, free = {}, []
     return stages
 
 
-def _births_and_deaths(block: Block) -> tuple[dict[int, list[Buffer]], dict[int, list[Buffer]]]:
-    own = set(block.locals)
+def _births_and_deaths(
+    block: Block, own: set[Buffer]
+) -> tuple[dict[int, list[Buffer]], dict[int, list[Buffer]]]:
     born: dict[int, list[Buffer]] = defaultdict(list)
     last: dict[Buffer, int] = {}
     for index, step in enumerate(block.steps):
@@ -68,9 +72,9 @@ def _births_and_deaths(block: Block) -> tuple[dict[int, list[Buffer]], dict[int,
     return born, dying
 
 
-def _take_slot(buffer: Buffer, free: list[Slot], stage: Stage) -> Slot:
+def _take_slot(buffer: Buffer, stage: Stage) -> Slot:
     """The tightest free slot, and of equals the warmest. Failing that, the largest one grows."""
-    wanted = dims.typical(buffer.nbytes)
+    wanted, free = dims.typical(buffer.nbytes), stage.free
     if free:
         tightest = bisect.bisect_left(free, wanted, key=lambda slot: slot.typical_bytes)
         slot = free.pop(min(tightest, len(free) - 1))

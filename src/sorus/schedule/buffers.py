@@ -31,4 +31,6 @@ class Buffer:
         buffer = self
         while buffer.merged_into:
             buffer = buffer.merged_into
+        if buffer is not self:
+            self.merged_into = buffer
         return buffer

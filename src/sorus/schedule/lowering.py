@@ -4,8 +4,10 @@ subclass picks the kernels. Every result gets new memory: `coalesce` then remove
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from sorus import primitives as P
@@ -13,19 +15,37 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Function, Graph, Module, Node, Origin, Value
 from sorus.ir.literal import Literal
-from sorus.ir.primitive import Primitive
+from sorus.ir.primitive import Effect, Primitive
 from sorus.ir.types import TensorType
 from sorus.schedule import steps
 from sorus.schedule.buffers import Buffer, Home
-from sorus.schedule.steps import Block, Routine, Schedule
+from sorus.schedule.snapshots import slices_read_across_updates
+from sorus.schedule.steps import Block, Launch, Routine, Schedule, Step
 from sorus.schedule.views import View
+
+
+@dataclass(eq=False)
+class _Scope:
+    """A block that is being written."""
+
+    block: Block
+    repeats: bool = False
+    #: The symbols that it has bound so far.
+    symbols: set[str] = field(default_factory=set)
+    #: Where the next check of sizes goes: as early as it can, without passing another effect.
+    check_place: int = 0
+    limited: set[Shape] = field(default_factory=set)
 
 
 class Lowering(abc.ABC):
     def __init__(self) -> None:
         self.views: dict[Value, View] = {}
         self.origin: Origin = ()
-        self._block = Block()
+        self._scopes: list[_Scope] = []
+        #: How many scopes were open where each value was defined.
+        self._depths: dict[Value, int] = {}
+        #: The last step of each node that has any.
+        self._last_steps: dict[Node | None, Step] = {}
         self._weights: dict[Literal, View] = {}
         self._routines: dict[Function, Routine] = {}
 
@@ -44,10 +64,10 @@ class Lowering(abc.ABC):
 
     def schedule(self, module: Module) -> Schedule:
         self._routines = {function: Routine() for function in module.functions}
-        main = Routine()
-        self._routine(main, module.main, frozenset(module.input_symbols))
+        main, known = Routine(), frozenset(module.input_symbols)
+        self._routine(main, module.main, known, module.overwrites)
         for function, routine in self._routines.items():
-            self._routine(routine, function.graph, frozenset(module.input_symbols))
+            self._routine(routine, function.graph, known, {})
         return Schedule(main, list(self._routines.values()), module.input_symbols)
 
     def fresh(self, type_: TensorType, order: Sequence[int] | None = None) -> View:
@@ -74,7 +94,7 @@ class Lowering(abc.ABC):
         is_copy: bool = False,
     ) -> None:
         """`pointwise` are the reads whose elements are not needed once the results at the same
-        index have been written."""
+        index have been written. A result that is only changed here and there is also a read."""
         if writes and all(view.distinct_size == 0 for view in writes):
             return
         may_share = [
@@ -85,14 +105,14 @@ class Lowering(abc.ABC):
             and sum(x.buffer is read.buffer for x in reads) == pointwise.count(read)
         ]
         self._add(
-            steps.Launch,
+            Launch,
             name=name,
             kernel=kernel,
             reads=reads,
             writes=writes,
             flops=flops,
             may_share=may_share,
-            is_copy=is_copy and bool(may_share),
+            is_copy=is_copy,
         )
 
     def copy(self, source: View, destination: View, name: str = "copy") -> View:
@@ -112,87 +132,192 @@ class Lowering(abc.ABC):
         assert result is not None
         return result
 
-    def _add(self, kind: type[steps.Step], **fields: Any) -> None:
+    @property
+    def _block(self) -> Block:
+        return self._scopes[-1].block
+
+    def _add(self, kind: type[Step], **fields: Any) -> None:
         self._block.steps.append(kind(origin=self.origin, **fields))
 
+    def _check(self, kind: type[Step], **fields: Any) -> None:
+        scope = self._scopes[-1]
+        scope.block.steps.insert(scope.check_place, kind(origin=self.origin, **fields))
+        scope.check_place += 1
+
     def _limit(self, shape: Shape) -> None:
-        if dims.symbols_of(shape):
-            self._add(steps.Limit, shape=shape)
+        if not dims.symbols_of(shape) or any(shape in scope.limited for scope in self._scopes):
+            return
+        self._scopes[-1].limited.add(shape)
+        self._check(steps.Limit, shape=shape)
 
     @contextmanager
-    def _inside(self, block: Block) -> Iterator[Block]:
-        outer, origin = self._block, self.origin
-        self._block = block
-        yield block
-        self._block, self.origin = outer, origin
+    def _inside(self, scope: _Scope) -> Iterator[Block]:
+        origin = self.origin
+        self._scopes.append(scope)
+        yield scope.block
+        self._scopes.pop()
+        self.origin = origin
 
-    def _routine(self, routine: Routine, graph: Graph, known: frozenset[str]) -> None:
+    def _routine(
+        self, routine: Routine, graph: Graph, known: frozenset[str], overwrites: Mapping[int, int]
+    ) -> None:
         def of_caller(type_: TensorType) -> View:
             return View.dense(Buffer(Home.CALLER, type_.size * type_.dtype.itemsize), type_)
 
         routine.inputs = [of_caller(value.type) for value in graph.params]
-        with self._inside(routine.body):
+        routine.overwritten = [routine.inputs[target] for target in overwrites.values()]
+        with self._inside(_Scope(routine.body)):
             for view in routine.inputs:
                 self._limit(view.shape)
-            for result in self._graph(graph, routine.inputs):
+            results = self._graph(graph, routine.inputs)
+            for result in (x for index, x in enumerate(results) if index not in overwrites):
                 sized_by_caller = dims.symbols_of(result.shape) <= known
                 home = of_caller(result.type) if sized_by_caller else self.fresh(result.type)
                 routine.outputs.append(self.copy(result, home))
+            self._assign(routine.overwritten, [results[index] for index in overwrites])
             for index, view in enumerate(routine.outputs):
                 if view.buffer.home is Home.ARENA:
                     self._add(steps.Publish, output=index, reads=[view])
+            self._protect(routine.overwritten, [graph.results[index] for index in overwrites])
+
+    def _protect(self, inputs: Sequence[View], new_values: Sequence[Value]) -> None:
+        """Keep each overwritten input intact for as long as the program may stop.
+
+        That can cost a copy, which is out of proportion for a partial update. So an update, a loop
+        or a branch that nothing reads is done in its turn, and waits for no later check."""
+        kept: dict[Step | None, list[View]] = {}
+        barrier, barriers = None, {}
+        for step in self._block.steps:
+            barriers[step] = barrier = step if step.may_stop else barrier
+        for view, value in zip(inputs, new_values, strict=True):
+            while len(value.users) == 1 and value.node and value.node.op is P.reshape:
+                value = value.node.inputs[0]
+            node = value.node
+            is_partial = node and (node.op.updates or (node.regions and not node.op.isolated))
+            own = self._last_steps.get(node) if is_partial and len(value.users) == 1 else None
+            kept.setdefault(barriers[own] if own else barrier, []).append(view)
+        self._block.steps = [
+            each
+            for step in self._block.steps
+            for each in ([step, steps.Keep(reads=kept[step])] if step in kept else [step])
+        ]
 
     def _graph(self, graph: Graph, arguments: Sequence[View]) -> list[View]:
+        scope, depth = self._scopes[-1], len(self._scopes)
+        snapshots = slices_read_across_updates(graph)
         self.views.update(zip(graph.params, arguments, strict=True))
+        self._depths.update(dict.fromkeys(graph.params, depth))
         for node in graph:
             self.origin = node.origin
-            handler = _HANDLERS.get(node.op, type(self).launch_kernels)
-            results = handler(self, node, *(self.views[value] for value in node.inputs))
-            self.views.update(zip(node.outputs, results, strict=True))
             for value in node.outputs:
                 self._limit(value.shape)
+            # Checks are inserted before the node's steps, and move them along.
+            first = len(scope.block.steps) - scope.check_place
+            handler = _HANDLERS.get(node.op, type(self).launch_kernels)
+            results = handler(self, node, *(self.views[value] for value in node.inputs))
+            if node in snapshots:
+                results = [self.copied(view) for view in results]
+            self.views.update(zip(node.outputs, results, strict=True))
+            self._depths.update(dict.fromkeys(node.outputs, depth))
+            own = scope.block.steps[scope.check_place + first :]
+            if own:
+                self._note_effects(node, own)
+                self._hoist_rearrangements(node, own)
+                if node.effect is not Effect.NONE:
+                    scope.check_place = len(scope.block.steps)
         return [self.views[value] for value in graph.results]
 
+    def _note_effects(self, node: Node, own: Sequence[Step]) -> None:
+        self._last_steps[node] = own[-1]
+        if node.op.may_fail or node.op.effect is not Effect.NONE:
+            # An update checks everything first, in a launch that writes nothing.
+            for step in own:
+                if isinstance(step, Launch) and not (node.op.updates and step.writes):
+                    step.may_fail = True
+
+    def _hoist_rearrangements(self, node: Node, own: Sequence[Step]) -> None:
+        """A kernel may need an operand packed. If loops don't change it, once is enough."""
+        if not any(scope.repeats for scope in self._scopes) or node.op in _HANDLERS:
+            return
+        depths: dict[Buffer, int] = {}
+        for value in node.inputs:
+            buffer = self.views[value].buffer
+            depths[buffer] = max(depths.get(buffer, 0), self._depths[value])
+        writers = Counter(view.buffer for step in own for view in step.writes)
+        results = {self.views[value].buffer for value in node.outputs}
+        for step in own:
+            if len(step.reads) != 1 or len(step.writes) != 1:
+                continue
+            (read,), (written,) = step.reads, step.writes
+            buffer = written.buffer
+            is_private = buffer in self._block.locals and buffer not in results
+            if read.buffer not in depths or not is_private or writers[buffer] > 1:
+                continue
+            symbols = read.symbols | written.symbols | dims.symbols_of([buffer.nbytes])
+            bound = (i for i, scope in enumerate(self._scopes, 1) if scope.symbols & symbols)
+            depth = max([depths[read.buffer], *bound])
+            loops = [i for i, scope in enumerate(self._scopes) if scope.repeats and i >= depth]
+            if loops:
+                outer = self._scopes[loops[0] - 1].block
+                self._block.steps.remove(step)
+                self._block.locals.remove(buffer)
+                outer.steps.append(step)
+                outer.locals.append(buffer)
+                depths[buffer] = depth
+
+    def _assign(self, destinations: Sequence[View], sources: Sequence[View]) -> None:
+        """All change at once, so what is read from a destination is first set aside."""
+        buffers = {view.buffer for view in destinations}
+        changes = [
+            (self.copied(new) if new.buffer in buffers else new, old)
+            for new, old in zip(sources, destinations, strict=True)
+            if new != old
+        ]
+        for new, old in changes:
+            self.copy(new, old)
+
     def _require(self, node: Node) -> Sequence[View]:
-        self._add(steps.Check, **node.attrs)
+        self._check(steps.Check, **node.attrs)
         return ()
 
     def _bind_size(self, node: Node, x: View) -> Sequence[View]:
-        self._add(steps.Bind, symbol=dims.symbol_name(node.attrs["symbol"]), reads=[x])
+        (symbol,) = node.attrs["symbol"].symbols
+        self._scopes[-1].symbols.add(symbol)
+        self._add(steps.Bind, symbol=symbol, reads=[x])
         return ()
 
     def _slice(self, node: Node, x: View) -> Sequence[View]:
-        cuts = zip(node.attrs["starts"], node.attrs["shape"], node.attrs["steps"], strict=True)
-        for axis, cut in enumerate(cuts):
-            x = x.sliced(axis, *cut)
-        return [x]
+        return [_cut(x, **node.attrs)]
+
+    def _update_slice(self, node: Node, x: View, update: View) -> Sequence[View]:
+        # In the operand's own order, so that a transposed array is updated in place too.
+        is_dense = x.fills and x.distinct_size == x.size
+        result = self.copy(x, self.fresh(x.type, x.order() if is_dense else None))
+        self.copy(update, _cut(result, shape=update.shape, **node.attrs), "update")
+        return [result]
 
     def _if(self, node: Node, condition: View) -> Sequence[View]:
         results = [self.fresh(value.type) for value in node.outputs]
         blocks = []
         for region in node.regions:
-            with self._inside(Block()) as block:
-                for source, destination in zip(self._graph(region, ()), results, strict=True):
-                    self.copy(source, destination)
+            with self._inside(_Scope(Block())) as block:
+                self._assign(results, self._graph(region, ()))
             blocks.append(block)
         self._add(steps.Branch, reads=[condition], blocks=blocks)
         return results
 
-    def _while(self, node: Node, *initial: View) -> Sequence[View]:
+    def _loop(self, node: Node, *initial: View) -> Sequence[View]:
         carried = [self.copied(view) for view in initial]
-        buffers = {view.buffer for view in carried}
-        with self._inside(Block()) as block:
-            following = self._graph(node.regions[0], carried[1:])
-            # The state changes all at once, so what is read from it is first set aside.
-            changes = [
-                (self.copied(new) if new.buffer in buffers else new, old)
-                for new, old in zip(following, carried, strict=True)
-                if new != old
-            ]
-            for new, old in changes:
-                self.copy(new, old)
-        self._add(steps.Loop, reads=carried[:1], blocks=[block])
-        return carried[1:]
+        state = carried[len(carried) - len(node.outputs) :]
+        index = set(dims.symbols_of([node.attrs.get("index", 0)]))
+        with self._inside(_Scope(Block(), repeats=True, symbols=set(index))) as block:
+            self._assign(carried, self._graph(node.regions[0], state))
+        if index:
+            self._add(steps.Repeat, count=node.attrs["count"], symbol=min(index), blocks=[block])
+        else:
+            self._add(steps.Loop, reads=carried[:1], blocks=[block])
+        # The copies keep small state private to the loop, which can then hold it in registers.
+        return [self.copied(view) for view in state]
 
     def _call(self, node: Node, *arguments: View) -> Sequence[View]:
         reads = [self.row_major(view) for view in arguments]
@@ -201,6 +326,10 @@ class Lowering(abc.ABC):
         self._add(steps.Call, callee=callee, reads=reads, writes=writes)
         return writes
 
+    def _host(self, node: Node, *values: View) -> Sequence[View]:
+        self._add(steps.Host, reads=[self.row_major(view) for view in values], **node.attrs)
+        return ()
+
 
 _HANDLERS: dict[Primitive, Callable[..., Sequence[View]]] = {
     P.constant: lambda lowering, node: [lowering.weight(node.attrs["value"])],
@@ -208,12 +337,22 @@ _HANDLERS: dict[Primitive, Callable[..., Sequence[View]]] = {
     P.transpose: lambda lowering, node, x: [x.transposed(node.attrs["perm"])],
     P.broadcast: lambda lowering, node, x: [x.broadcast(node.attrs["shape"])],
     P.slice_: Lowering._slice,
+    P.barrier: lambda lowering, node, x: [x],
+    P.update_slice: Lowering._update_slice,
     P.require: Lowering._require,
     P.bind_size: Lowering._bind_size,
     P.if_: Lowering._if,
-    P.while_: Lowering._while,
+    P.while_: Lowering._loop,
+    P.for_: Lowering._loop,
     P.call: Lowering._call,
+    P.host: Lowering._host,
 }
+
+
+def _cut(x: View, *, starts: Shape, shape: Shape, steps: Sequence[int]) -> View:
+    for axis, cut in enumerate(zip(starts, shape, steps, strict=True)):
+        x = x.sliced(axis, *cut)
+    return x
 
 
 def _coincide(a: View, b: View) -> bool:

@@ -19,11 +19,13 @@ class Step:
     writes: Sequence[View] = ()
     blocks: Sequence[Block] = ()
 
-    def written(self) -> Iterator[Buffer]:
-        yield from (view.buffer.root for view in self.writes)
-        for block in self.blocks:
-            for step in block.steps:
-                yield from step.written()
+    @property
+    def may_stop(self) -> bool:
+        """Whether the program's own checks, or its host, can end the call here."""
+        if isinstance(self, Launch):
+            return self.may_fail
+        inner = (step.may_stop for block in self.blocks for step in block.steps)
+        return isinstance(self, Check | Bind | Call | Host) or any(inner)
 
     def touched(self) -> Iterator[Buffer]:
         yield from (view.buffer.root for view in (*self.reads, *self.writes))
@@ -40,8 +42,11 @@ class Launch(Step):
     flops: Dim = 0
     #: Pairs (written, read) that the kernel would let share memory.
     may_share: Sequence[tuple[Buffer, Buffer]] = ()
-    #: Whether sharing memory would leave it nothing to do.
+    #: Whether sharing memory, if it may, would leave it nothing to do.
     is_copy: bool = False
+    may_fail: bool = False
+    #: Whether the backend writes its code in place of a call to it.
+    is_inline: bool = False
     scratch: Buffer | None = None
 
 
@@ -76,6 +81,25 @@ class Loop(Step):
 
 
 @dataclass(eq=False, kw_only=True)
+class Repeat(Step):
+    """Run the block `count` times, with a symbol that counts from 0."""
+
+    count: Dim
+    symbol: str
+
+
+@dataclass(eq=False, kw_only=True)
+class Host(Step):
+    """Hand the row-major views that are read to the host's callback of this number."""
+
+    number: int
+
+
+class Keep(Step):
+    """Do nothing, but keep what is read from being overwritten any earlier."""
+
+
+@dataclass(eq=False, kw_only=True)
 class Call(Step):
     """Run a routine, whose inputs are the views read and whose outputs are the views written."""
 
@@ -106,6 +130,8 @@ class Block:
 class Routine:
     inputs: list[View] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)
+    #: The inputs that it writes to.
+    overwritten: list[View] = field(default_factory=list)
     body: Block = field(default_factory=Block)
 
 
@@ -115,8 +141,12 @@ class Schedule:
     callees: list[Routine]
     input_symbols: list[str]
 
+    @property
+    def routines(self) -> list[Routine]:
+        return [self.main, *self.callees]
+
     def blocks(self) -> Iterator[Block]:
-        for routine in (self.main, *self.callees):
+        for routine in self.routines:
             yield from routine.body.walk()
 
     def launches(self) -> Iterator[Launch]:

@@ -73,6 +73,11 @@ class View:
         return replace(self, offset=0) == View.dense(self.buffer, self.type)
 
     @property
+    def fills(self) -> bool:
+        """Whether it has an element for each place in its buffer."""
+        return self.distinct_size * self.dtype.itemsize == self.buffer.nbytes
+
+    @property
     def fixed_offset(self) -> int:
         """The part of the offset that is known at compile time."""
         return dims.terms_of(self.offset).get((), 0)

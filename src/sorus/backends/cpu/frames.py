@@ -1,15 +1,20 @@
 """Where everything lives at run time: each buffer is a word of the frame plus a fixed offset."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sorus.backends.cpu import inline
 from sorus.backends.cpu.runtime.launch import WEIGHTS_WORD
 from sorus.ir import dims
 from sorus.ir.literal import Literal
 from sorus.native.abi import aligned_size
 from sorus.schedule import arena
 from sorus.schedule.buffers import Buffer, Home
-from sorus.schedule.steps import Block, Routine, Step
+from sorus.schedule.steps import Block, Check, Limit, Routine, Step
+
+#: An inner block with no more fixed bytes than this gets them once, with its routine's.
+_MAX_PREALLOCATED = 256 * 1024
 
 
 class Place(NamedTuple):
@@ -40,7 +45,14 @@ class StageLayout(NamedTuple):
     word: int
     fixed_bytes: int
     sized_slots: list[arena.Slot]
-    allocates: bool
+
+    @property
+    def allocates(self) -> bool:
+        return bool(self.fixed_bytes or self.sized_slots)
+
+    @property
+    def first_checks(self) -> list[Step]:
+        return list(itertools.takewhile(lambda step: isinstance(step, Check | Limit), self.steps))
 
 
 class FrameLayout:
@@ -55,25 +67,34 @@ class FrameLayout:
             for word, view in enumerate([*routine.inputs, *routine.outputs], first_word)
             if view.buffer.home is Home.CALLER
         }
-        self.stages: dict[Block, list[StageLayout]] = {
-            block: [self._lay_out(stage) for stage in arena.plan(block)]
-            for block in routine.body.walk()
-        }
+        self.on_stack = dict.fromkeys(inline.stack_buffers(routine))
+        self.stages: dict[Block, list[StageLayout]] = {}
+        self._first_word = self.words
+        end = self._lay_out(routine.body, 0, is_outermost=True)
+        stages = self.stages[routine.body]
+        stages[0] = stages[0]._replace(fixed_bytes=end)
 
     def place(self, buffer: Buffer) -> Place:
         buffer = buffer.root
         return self.weights.place(buffer) if buffer.home is Home.WEIGHTS else self._places[buffer]
 
-    def _lay_out(self, stage: arena.Stage) -> StageLayout:
-        word, fixed_bytes = self.words, 0
-        sized: list[arena.Slot] = []
-        for slot in stage.slots:
-            if dims.symbols_of(slot.sizes):
-                sized.append(slot)
-                place = Place(word + len(sized))
-            else:
-                place = Place(word, fixed_bytes)
-                fixed_bytes += aligned_size(slot.typical_bytes)
-            self._places.update(dict.fromkeys(slot.buffers, place))
-        self.words += 1 + len(sized)
-        return StageLayout(stage.steps, word, fixed_bytes, sized, bool(stage.slots))
+    def _lay_out(self, block: Block, start: int, *, is_outermost: bool = False) -> int:
+        """Fixed slots go in the memory of the routine's first stage, from the offset `start`, so
+        that a loop need not allocate at each turn. Returns the end of what the block uses there."""
+        self.stages[block] = []
+        for stage in arena.plan(block, self.on_stack):
+            sized = [slot for slot in stage.slots if dims.symbols_of(slot.sizes)]
+            fixed = [slot for slot in stage.slots if not dims.symbols_of(slot.sizes)]
+            sizes = (aligned_size(max(slot.typical_bytes, 1)) for slot in fixed)
+            *offsets, fixed_bytes = itertools.accumulate(sizes, initial=0)
+            base = Place(self.words)
+            if is_outermost or fixed_bytes <= _MAX_PREALLOCATED:
+                base, start, fixed_bytes = Place(self._first_word, start), start + fixed_bytes, 0
+            places = [Place(base.word, base.offset + offset) for offset in offsets]
+            places += [Place(self.words + 1 + index) for index in range(len(sized))]
+            for slot, place in zip([*fixed, *sized], places, strict=True):
+                self._places.update(dict.fromkeys(slot.buffers, place))
+            self.stages[block].append(StageLayout(stage.steps, self.words, fixed_bytes, sized))
+            self.words += 1 + len(sized)
+        inner = [self._lay_out(each, start) for step in block.steps for each in step.blocks]
+        return max(inner, default=start)

@@ -40,6 +40,10 @@ class Kernel(abc.ABC):
         """The sizes that it needs, besides those in its views."""
         return frozenset()
 
+    def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> Dim | None:
+        """How many elements it works on, if for a few its code is short enough to be inlined."""
+        return None
+
 
 class CompiledKernel(NamedTuple):
     function: kl.Function
@@ -64,7 +68,28 @@ def report(context: kl.Record, size: Sizes, message: Sequence[Part]) -> Template
     return tuple(template)
 
 
-class Invocation:
+class Invocation(abc.ABC):
+    size: Sizes
+    #: Where each operand starts: first those read, then those written.
+    pointers: list[kl.Ptr]
+
+    @abc.abstractmethod
+    def scratch(self, *arrays: tuple[DType, Dim]) -> list[kl.Ptr]:
+        """Arrays of these dtypes and lengths, private to this thread. A kernel asks once."""
+
+    @abc.abstractmethod
+    def tasks(self, count: kl.Index, cycles: kl.Index) -> Iterator[kl.Index]:
+        """Loop over independent tasks, on all threads if they take `cycles` enough in all. A thread
+        mostly gets neighbours. The code before this loop may run several times."""
+
+    @abc.abstractmethod
+    def fail_if(self, condition: kl.Val, *message: Part) -> None:
+        """Stop the program with a message. A kernel has one such place at most."""
+
+
+class _Launched(Invocation):
+    """A kernel as a function of its own, which finds its operands through a table."""
+
     def __init__(
         self,
         function: kl.Function,
@@ -75,7 +100,6 @@ class Invocation:
         self._function = function
         self._frame, self._entry, self._team, self._thread = parameters
         self.size = Sizes({name: self._frame[word] for name, word in symbols.items()}.__getitem__)
-        #: Where each operand starts: first those read, then those written.
         self.pointers = [
             self._operand(index).of(view.dtype) + self.size(view.offset)
             for index, view in enumerate(operands)
@@ -88,7 +112,6 @@ class Invocation:
         return kl.pointer_at(self._frame[pair[0]]) + pair[1]
 
     def scratch(self, *arrays: tuple[DType, Dim]) -> list[kl.Ptr]:
-        """Arrays of these dtypes and lengths, private to this thread. A kernel asks once."""
         assert self.scratch_bytes is None
         starts: list[Dim] = [0]
         for dtype, length in arrays:
@@ -102,8 +125,6 @@ class Invocation:
         ]
 
     def tasks(self, count: kl.Index, cycles: kl.Index) -> Iterator[kl.Index]:
-        """Loop over independent tasks, on all threads if they take `cycles` enough in all. A thread
-        mostly gets neighbours. The code before this loop may run several times."""
         is_small = isinstance(cycles, int) and cycles < _CYCLES_WORTH_SHARING
         if is_small or (isinstance(count, int) and count <= 1):
             yield from kl.loop(count)
@@ -122,7 +143,6 @@ class Invocation:
             yield task
 
     def fail_if(self, condition: kl.Val, *message: Part) -> None:
-        """Stop the program with a message. A kernel has one such place at most."""
         assert self.failure is None
         with kl.when(condition):
             context = launch.context_of(self._frame)
@@ -149,7 +169,7 @@ def compile_kernel(
 
         def write(frame: kl.Ptr, entry: kl.Ptr, team: kl.Ptr, thread: kl.Val) -> None:
             symbols = {name: words.of[name] for name in names}
-            call = Invocation(function, (frame, entry, team, thread), symbols, [*reads, *writes])
+            call = _Launched(function, (frame, entry, team, thread), symbols, [*reads, *writes])
             calls.append(call)
             if writes:
                 with kl.when(call.size(dims.total(view.distinct_size for view in writes)) == 0):

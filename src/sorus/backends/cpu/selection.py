@@ -11,6 +11,7 @@ from sorus import primitives as P
 from sorus.backends.cpu.kernels.attention import Attention
 from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.cpu.kernels.scatter import Scatter
 from sorus.backends.cpu.kernels.simple import Assert, CheckIndices, Gather, Iota, StoreSizes
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
 from sorus.errors import UnsupportedError
@@ -189,6 +190,18 @@ def _gather(lowering: CpuLowering, node: Node, x: View, indices: View) -> View:
     return result
 
 
+def _scatter(lowering: CpuLowering, node: Node, x: View, indices: View, updates: View) -> View:
+    axis = node.attrs["axis"]
+    outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
+    indices = lowering.reshaped(indices, (indices.size,))
+    updates = lowering.reshaped(updates, (outer, indices.size, inner))
+    result = lowering.copied(x)
+    rows = lowering.reshaped(result, (outer, x.shape[axis], inner))
+    lowering.launch("scatter", CheckIndices(axis, always=True), [rows, indices], [])
+    lowering.launch("scatter", Scatter(node.attrs["add"]), [indices, updates, rows], [rows])
+    return result
+
+
 def _concat(lowering: CpuLowering, node: Node, *parts: View) -> View:
     axis, result = node.attrs["axis"], lowering.fresh(node.output.type)
     start: dims.Dim = 0
@@ -256,6 +269,7 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.pool: [Row(ALL, FLOWS_THROUGH, _pool)],
     P.attention: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), _attention)],
     P.gather: [Row(ALL, _PLAIN, _gather)],
+    P.scatter: [Row(ALL, _PLAIN, _scatter)],
     P.concat: [
         Row(ALL, FLOWS_THROUGH, _concat, _keeps_blocks_whole),
         Row(ALL, LayoutRule(_STRIDED, ()), _concat),

@@ -43,6 +43,9 @@ class Loops(Kernel):
     def symbols(self) -> frozenset[str]:
         return self.formula.symbols
 
+    def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> dims.Dim:
+        return writes[0].size
+
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         kept, reduced = _ordered_axes([*reads, *writes], len(reads), self.axes)
         _Nest(call, self.formula, len(reads), kept, reduced).write()

@@ -15,10 +15,15 @@ from sorus.schedule.views import View
 _TASK_ELEMENTS = 4096
 
 
+def place_of(index: kl.Val, extent: kl.Index) -> kl.Val:
+    wide = kl.cast(index, kl.i64)
+    return kl.select(wide < 0, wide + extent, wide) if index.dtype.kind == "i" else wide
+
+
 def checked_index(call: Invocation, index: kl.Val, axis: int, size: Dim) -> kl.Val:
     """An index as a place from 0 to `size`. The program stops if it is out of range."""
     extent, wide = call.size(size), kl.cast(index, kl.i64)
-    place = kl.select(wide < 0, wide + extent, wide) if index.dtype.kind == "i" else wide
+    place = place_of(index, extent)
     call.fail_if((place < 0) | (place >= extent), *bad_index(wide, axis, size))
     return place
 
@@ -29,11 +34,16 @@ class CheckIndices(Kernel):
     nothing to write doesn't run."""
 
     axis: int
+    #: Whether to check them in any case, as `Scatter` needs.
+    always: bool = False
+
+    def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> dims.Dim:
+        return reads[1].size
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         table, indices = reads
         outer, extent, inner = table.shape
-        with kl.when(call.size(outer * inner) == 0):
+        with kl.when(self.always or call.size(outer * inner) == 0):
             for i in kl.loop(call.size(indices.size)):
                 index = call.pointers[1][i * call.size(indices.strides[0])]
                 checked_index(call, index, self.axis, extent)
@@ -45,6 +55,9 @@ class Gather(Kernel):
 
     #: The axis as the user knows it.
     axis: int
+
+    def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> dims.Dim:
+        return writes[0].size
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         (table, indices, result), size = call.pointers, call.size
@@ -82,6 +95,9 @@ class StoreSizes(Kernel):
     def symbols(self) -> frozenset[str]:
         return dims.symbols_of(self.values)
 
+    def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> dims.Dim:
+        return writes[0].size
+
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         (result,) = call.pointers
         for i, dim in enumerate(self.values):
@@ -95,6 +111,9 @@ class Assert(Kernel):
     @property
     def symbols(self) -> frozenset[str]:
         return dims.symbols_of(sizes_in(self.message))
+
+    def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> dims.Dim:
+        return 1
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         call.fail_if(~call.pointers[0][0], *self.message)

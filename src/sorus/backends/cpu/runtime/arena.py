@@ -18,11 +18,12 @@ reset = kl.Function(abi.ARENA_RESET, kl.Signature([_P]))
 push = kl.Function(abi.ARENA_PUSH, kl.Signature([_P, kl.i64], kl.i64))
 #: Pop everything above an earlier value of the context's `used`.
 release = kl.Function(abi.ARENA_RELEASE, kl.Signature([_P, kl.i64]))
-_free = kl.Function(abi.ARENA_FREE, kl.Signature([_P]))
+#: Give all memory back to the system.
+free = kl.Function(abi.ARENA_FREE, kl.Signature([_P]))
 
 
 def define(module: kl.Module) -> None:
-    for function, write in (reset, _reset), (push, _push), (release, _release), (_free, _free_all):
+    for function, write in (reset, _reset), (push, _push), (release, _release), (free, _free_all):
         function.define(module, write, export=True)
 
 

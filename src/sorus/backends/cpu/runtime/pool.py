@@ -42,7 +42,8 @@ class _Pool(ctypes.Structure):
     )
 
 
-_create = kl.Function(abi.POOL_CREATE, kl.Signature([kl.i64], kl.i64))
+#: `(threads)`: the address of a new pool, or 0.
+create = kl.Function(abi.POOL_CREATE, kl.Signature([kl.i64], kl.i64))
 #: `(pool, kernel, frame, entry)`: run a kernel on all threads. Returns 0, having done nothing, if
 #: another call has the pool.
 share = kl.Function(abi.POOL_SHARE, kl.Signature([_P, _P, _P, _P], kl.i64))
@@ -54,7 +55,7 @@ claim = kl.Function(
 
 def define(module: kl.Module) -> None:
     worker = kl.private_function(module, "worker", kl.Signature([_P], kl.i64), _work)
-    _create.define(module, lambda threads: _create_pool(threads, worker), export=True)
+    create.define(module, lambda threads: _create_pool(threads, worker), export=True)
     share.define(module, _share, export=True)
     claim.define(module, _claim, export=True)
 
