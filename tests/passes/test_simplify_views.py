@@ -268,7 +268,8 @@ def test_a_product_is_not_moved_into_a_loop():
         "%no: bool[] = constant(value=bool[]{false})  return(%no, %u) }",
         "return(%r)",
     )
-    assert run_passes(module, simplify) == []
+    run_passes(module, simplify)
+    assert only_node(module, P.matmul).graph is module.main
 
 
 def squeezed_block(axis=2, keep_middle=False):

@@ -28,6 +28,13 @@ class Budget:
     def is_spent(self) -> bool:
         return self.limit is not None and len(self.fired) >= self.limit
 
+    def spend(self, name: str) -> bool:
+        """Count a rewrite that no rule makes, and return whether it may go ahead."""
+        if self.is_spent:
+            return False
+        self.fired.append(name)
+        return True
+
 
 def rewrite(module: Module, rules: Sequence[Rule], budget: Budget | None = None) -> None:
     _Driver(rules, budget or Budget()).run(module)
