@@ -17,12 +17,12 @@ from sorus.ir.dtypes import (
     BY_SHORT_NAME,
     FLOATS,
     INTEGERS,
-    SHORT_NAME,
     bf16,
     boolean,
     extremes,
     f32,
     f64,
+    short_name,
 )
 from sorus.ir.primitive import PRIMITIVES, Fusion
 from sorus.ir.types import TensorType
@@ -154,7 +154,7 @@ def test_special_values_as_constants(name):
 def test_casts(name):
     source = BY_SHORT_NAME[name]
     cases = []
-    for dtype in sorted(ALL - {source}, key=SHORT_NAME.get):
+    for dtype in sorted(ALL - {source}, key=short_name):
         x = special_values(source)
         if source in FLOATS and dtype in INTEGERS:
             low, high = extremes(dtype)

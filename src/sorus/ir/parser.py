@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -79,7 +79,7 @@ class _Parser:
         if found != token:
             self.fail(f"expected {token!r}, found {found!r}")
 
-    def lookup(self, table: dict[str, T], kind: str) -> T:
+    def lookup(self, table: Mapping[str, T], kind: str) -> T:
         name = self.take()
         if name not in table:
             self.fail(f"unknown {kind} {name!r}")

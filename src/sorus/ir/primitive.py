@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from sorus.errors import ExecutionError, TypingError
 from sorus.ir import dims
 from sorus.ir.dims import Dim
-from sorus.ir.dtypes import ALL, SHORT_NAME, DType
+from sorus.ir.dtypes import ALL, SHORT_NAMES, DType, DTypes, short_name
 from sorus.ir.types import MAX_RANK, TensorType
 
 #: Text and sizes, joined when an error is reported. No part is ever read as a format string.
@@ -114,7 +114,7 @@ class Primitive:
     #: Whether the subgraphs see only their parameters, and no value from outside.
     isolated: bool = False
     #: The dtypes that inputs may have. All inputs share one, except those in `free_inputs`.
-    dtypes: frozenset[DType] = ALL
+    dtypes: DTypes = ALL
     free_inputs: tuple[str, ...] = ()
     fusion: Fusion = Fusion.OPAQUE
     effect: Effect = Effect.NONE
@@ -194,7 +194,7 @@ class Primitive:
         if len(used) > 1:
             raise TypingError("the inputs must have the same dtype")
         if not used <= self.dtypes:
-            names = ", ".join(name for dtype, name in SHORT_NAME.items() if dtype in self.dtypes)
+            names = ", ".join(sorted(map(short_name, self.dtypes), key=SHORT_NAMES.index))
             raise TypingError(f"the dtype must be one of {names}")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sorus.ir.dims import Sym
-from sorus.ir.dtypes import FLOATS, SHORT_NAME
+from sorus.ir.dtypes import FLOATS, short_name
 from sorus.ir.graph import Function, Graph, Module, Node, Value
 from sorus.ir.literal import Literal
 
@@ -107,7 +107,7 @@ class _Printer:
         if isinstance(attr, Sym):
             return f"<{attr}>"
         if isinstance(attr, np.dtype):
-            return SHORT_NAME[attr]
+            return short_name(attr)
         if isinstance(attr, Literal):
             return self.literal(attr)
         if isinstance(attr, Function):

@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass
 
 from sorus.ir.dims import Dim, Shape, product
-from sorus.ir.dtypes import SHORT_NAME, DType
+from sorus.ir.dtypes import DType, short_name
 
 #: Channels in a block: a cache line of float32, and a whole number of vectors on every target.
 CHANNEL_BLOCK = 16
@@ -59,4 +59,4 @@ class TensorType:
 
     def __str__(self) -> str:
         layout = "" if self.layout is Layout.PLAIN else f"@{self.layout.value}"
-        return f"{SHORT_NAME[self.dtype]}[{', '.join(map(str, self.shape))}]{layout}"
+        return f"{short_name(self.dtype)}[{', '.join(map(str, self.shape))}]{layout}"

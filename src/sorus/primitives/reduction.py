@@ -9,7 +9,7 @@ import numpy as np
 
 from sorus import kernel as kl
 from sorus.ir import dims
-from sorus.ir.dtypes import ALL, NUMBERS, Array, DType, accumulator, extremes
+from sorus.ir.dtypes import ALL, NUMBERS, Array, DType, DTypes, accumulator, extremes
 from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
 from sorus.ir.types import TensorType
 from sorus.primitives import elementwise as E
@@ -32,7 +32,7 @@ def reduction_type(checks: Checks, x: TensorType, *, axes: tuple[int, ...]) -> T
 
 def _reduction(
     name: str,
-    dtypes: frozenset[DType],
+    dtypes: DTypes,
     ufunc: np.ufunc,
     combine: Callable[[kl.Val, kl.Val], kl.Val],
     identity: Callable[[DType], float],

@@ -1,9 +1,9 @@
 """Algebra that holds for every input, NaN, infinity and signed zero included."""
 
 from sorus import primitives as P
-from sorus.ir.dtypes import FLOATS, DType, boolean, extremes
+from sorus.ir.dtypes import FLOATS, DType, boolean, extremes, finfo
 from sorus.ir.graph import Node, Value
-from sorus.passes.rules.common import filled_with, finfo
+from sorus.passes.rules.common import filled_with
 from sorus.rewrite import any_of, node, rule
 
 _ONE = filled_with(1)

@@ -1,23 +1,19 @@
 """Patterns and builders that rules of several themes share."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import TypingError
 from sorus.ir.core import literal_of, scalar_of
-from sorus.ir.dtypes import FLOATS, DType
+from sorus.ir.dtypes import FLOATS, finfo
 from sorus.ir.graph import Node, Value
 from sorus.ir.literal import SMALL
 from sorus.ir.primitive import Checks, Fusion, Primitive
 from sorus.rewrite import Pattern, any_of, node, var
-
-#: NumPy's `finfo`, for bfloat16 too.
-finfo: Callable[[DType], np.finfo[Any]] = ml_dtypes.finfo
 
 
 def is_elementwise(op: Primitive) -> bool:
@@ -59,8 +55,8 @@ def is_near(value: Value, number: float) -> bool:
     found = scalar_of(value)
     if found is None or value.dtype not in FLOATS:
         return False
-    with np.errstate(over="ignore"):
-        is_short = float(np.array(number, ml_dtypes.bfloat16)) == number
+    # Every float dtype holds a number that has as few significant bits as bfloat16.
+    is_short = (math.frexp(number)[0] * 2**8).is_integer()
     tolerance = 0.0 if is_short else float(finfo(value.dtype).eps)
     return math.isclose(found, number, rel_tol=tolerance)
 
