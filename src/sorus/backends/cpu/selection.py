@@ -11,12 +11,14 @@ from sorus import primitives as P
 from sorus.backends.cpu.kernels.attention import Attention
 from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.cpu.kernels.nonzero import Nonzero
+from sorus.backends.cpu.kernels.ordering import Argsort, Cumulative, SearchSorted
 from sorus.backends.cpu.kernels.scatter import Scatter
 from sorus.backends.cpu.kernels.simple import Assert, CheckIndices, Gather, Iota, StoreSizes
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
 from sorus.errors import UnsupportedError
 from sorus.ir import dims
-from sorus.ir.dtypes import ALL, INTEGERS, DType, f32, f64
+from sorus.ir.dtypes import ALL, INTEGERS, DType, DTypes, f32, f64
 from sorus.ir.graph import Node
 from sorus.ir.primitive import Fusion, Primitive
 from sorus.ir.types import CHANNEL_BLOCK, Layout
@@ -29,7 +31,7 @@ _WIDE_FLOATS = frozenset({f32, f64})
 
 
 class Row(NamedTuple):
-    dtypes: frozenset[DType]
+    dtypes: DTypes
     layouts: LayoutRule
     launch: Callable[..., View | None]
     applies: Callable[[Node], bool] = lambda node: True
@@ -202,6 +204,28 @@ def _scatter(lowering: CpuLowering, node: Node, x: View, indices: View, updates:
     return result
 
 
+def _nonzero(lowering: CpuLowering, node: Node, mask: View) -> View:
+    result = lowering.fresh(node.output.type)
+    lowering.launch("nonzero", Nonzero(), [mask], [result])
+    return result
+
+
+def _along_axis(kernel: Callable[[Node], Argsort | Cumulative]) -> Callable[..., View]:
+    def launch(lowering: CpuLowering, node: Node, x: View) -> View:
+        axis, result = node.attrs["axis"], lowering.fresh(node.output.type)
+        shape = dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])
+        lowering.launch(node.op.name, kernel(node), [lowering.reshaped(x, shape)], [result])
+        return result
+
+    return launch
+
+
+def _searchsorted(lowering: CpuLowering, node: Node, table: View, x: View) -> View:
+    reads, result = [table, lowering.reshaped(x, (x.size,))], lowering.fresh(node.output.type)
+    lowering.launch("searchsorted", SearchSorted(node.attrs["right"]), reads, [result])
+    return result
+
+
 def _concat(lowering: CpuLowering, node: Node, *parts: View) -> View:
     axis, result = node.attrs["axis"], lowering.fresh(node.output.type)
     start: dims.Dim = 0
@@ -270,6 +294,9 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.attention: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), _attention)],
     P.gather: [Row(ALL, _PLAIN, _gather)],
     P.scatter: [Row(ALL, _PLAIN, _scatter)],
+    P.cumulative: [Row(ALL, _PLAIN, _along_axis(lambda node: Cumulative(node.attrs["reduction"])))],
+    P.argsort: [Row(ALL, _PLAIN, _along_axis(lambda node: Argsort()))],
+    P.searchsorted: [Row(ALL, _PLAIN, _searchsorted)],
     P.concat: [
         Row(ALL, FLOWS_THROUGH, _concat, _keeps_blocks_whole),
         Row(ALL, LayoutRule(_STRIDED, ()), _concat),
@@ -278,6 +305,7 @@ KERNELS: dict[Primitive, list[Row]] = {
         Row(ALL, FLOWS_THROUGH, _pad, _keeps_blocks_whole),
         Row(ALL, LayoutRule(_STRIDED, ()), _pad),
     ],
+    P.nonzero: [Row(ALL, _PLAIN, _nonzero)],
     P.iota: [Row(ALL, _PLAIN, _generated(lambda node: Iota()))],
     P.sizes: [Row(ALL, _PLAIN, _generated(lambda node: StoreSizes(node.attrs["values"])))],
     P.assert_: [Row(ALL, _PLAIN, _assert)],

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sorus.errors import SorusError, UnsupportedError
 from sorus.frontends.python.choices import Choices
-from sorus.ir.dims import Dim
+from sorus.ir.dims import Dim, Sym
 from sorus.ir.graph import Graph, Module, Node, Origin, Value
 from sorus.ir.types import TensorType
 from sorus.primitives import Ops
@@ -42,6 +42,8 @@ class Region:
         self.overwritten: dict[Cell, Contents] = {}
         #: The computed integers that have been made sizes here.
         self.sizes: dict[Value, Dim] = {}
+        #: In the body of a counted loop: its index, which lies below its count.
+        self.counter: tuple[Sym, Dim] | None = None
 
     @property
     def is_visible(self) -> bool:

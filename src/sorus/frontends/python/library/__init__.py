@@ -1,6 +1,16 @@
 """NumPy, `math` and Python's numeric built-ins, for tracers. Importing a family registers it."""
 
-from sorus.frontends.python.library import operators, statistics  # noqa: F401
+from sorus.frontends.python.library import (  # noqa: F401
+    attributes,
+    creation,
+    indexing,
+    joining,
+    operators,
+    products,
+    reshaping,
+    statistics,
+)
 from sorus.frontends.python.library.registry import stand_in
+from sorus.frontends.python.library.views import rows
 
-__all__ = ["stand_in"]
+__all__ = ["rows", "stand_in"]

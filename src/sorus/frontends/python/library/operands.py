@@ -1,36 +1,146 @@
 """Turning what users pass to NumPy into tracers, dtypes, shapes and axes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from sorus import primitives as P
-from sorus.errors import TypingError
+from sorus.errors import ExecutionOverflowError, ExecutionValueError, TypingError
 from sorus.executable.interface import Form
 from sorus.frontends.python.known import as_dim, concrete
-from sorus.frontends.python.library.registry import holds_tracer
-from sorus.frontends.python.trace import blamed, ops
-from sorus.frontends.python.tracer import Order, Tracer, array, as_tracer, form_of, supported_dtype
+from sorus.frontends.python.library import views
+from sorus.frontends.python.library.bounds import require_zero
+from sorus.frontends.python.library.registry import constant_of, holds_tracer
+from sorus.frontends.python.trace import blamed, ops, unsupported
+from sorus.frontends.python.tracer import (
+    Order,
+    Tracer,
+    array,
+    array_or_scalar,
+    as_tracer,
+    form_of,
+    supported_dtype,
+)
+from sorus.ir import dims
 from sorus.ir.dims import Shape
-from sorus.ir.dtypes import DType
+from sorus.ir.dtypes import DType, extremes, i64
+from sorus.ir.graph import Value
+from sorus.ir.primitive import describe
+from sorus.primitives.rules import move_axis
+from sorus.primitives.shapes import with_size
 
 
 def operand(x: Any) -> Tracer:
     """A tracer for anything array-like. Numbers keep their form, so Python's stay weakly typed."""
     if form_of(x) is not None:
-        return as_tracer(x)
+        return constant_of(x)
+    if isinstance(x, np.ndarray):
+        raise unsupported(f"a {type(x).__name__} can't be compiled: convert it with np.asarray")
     if isinstance(x, tuple | list) and holds_tracer(x):
         return stacked([operand(item) for item in x])
     return as_tracer(np.asarray(x))
 
 
-def stacked(items: list[Tracer]) -> Tracer:
-    """What `np.array` makes of a list."""
-    dtype = np.result_type(*{item.dtype for item in items})
+def viewable(x: Any) -> Tracer:
+    """What `np.asarray` makes of anything array-like."""
+    result = operand(x)
+    return result if result.form is Form.ARRAY else array(result.value)
+
+
+def destination(x: Any) -> Tracer:
+    """The array that a function is to write to."""
+    if isinstance(x, np.ndarray):
+        raise unsupported(
+            "this array was made outside the function, so a write to it can't be compiled. Pass "
+            "it as an argument, or write to a .copy()"
+        )
+    if not isinstance(x, Tracer) or x.form is not Form.ARRAY:
+        raise blamed(TypingError, "only an array can be written to")
+    return x
+
+
+def converted(x: Any, dtype: DType) -> Value:
+    """Anything array-like in `dtype`, as assignment converts it: a Python number must fit."""
     builder = ops()
-    rows = [builder.unsqueeze(builder.cast(item.value, dtype), [0]) for item in items]
-    return array(builder.emit(P.concat, *rows, axis=0))
+    if not holds_tracer(x):
+        plain = x if isinstance(x, np.ndarray | np.generic) else np.array(x, dtype)
+        return builder.cast(operand(plain).value, dtype)
+    if not isinstance(x, Tracer):
+        plain_or_traced = [
+            item if isinstance(item, Tracer) else array(converted(item, dtype)) for item in x
+        ]
+        return stacked(plain_or_traced, dtype).value
+    if x.form is Form.PYTHON and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+        low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, extremes(x.dtype)[1])
+        whole = x.value if x.dtype == i64 else builder.apply(P.sub, x.value, _fraction(x.value))
+        fits = builder.apply(
+            P.and_,
+            builder.apply(P.less_equal, low, whole),
+            builder.apply(P.less_equal, whole, high),
+        )
+        message = ExecutionOverflowError, f"a Python {x.describe()} is out of bounds for {dtype}"
+        builder.emit_all(P.assert_, [fits], {"message": message})
+    return builder.cast(x.value, dtype)
+
+
+def _fraction(x: Value) -> Value:
+    return ops().apply(P.fmod, x, 1)
+
+
+def assigned(x: Any, dtype: DType, shape: Shape) -> Value:
+    """What `target[...] = x` stores in a target of this dtype and shape."""
+    builder, value = ops(), converted(x, dtype)
+    message = "can't assign ", *describe(value.shape), " to ", *describe(shape)
+    spare = max(value.rank - len(shape), 0)
+    for have, want in zip(value.shape[::-1], (*shape[::-1], *(1,) * spare), strict=False):
+        require_zero(dims.ifzero(have - 1, 0, have - want), ExecutionValueError, *message)
+    return builder.broadcast(builder.reshape(value, value.shape[spare:]), shape)
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise blamed(TypingError, f"can't cast {source} to {target} with casting={casting!r}")
+
+
+def delivered(
+    value: Value, out: Any, order: Order = Order.DENSE, casting: str = "same_kind"
+) -> Any:
+    """A function's result: a new array or a scalar, or else `out`, which has the same shape."""
+    (out,) = out if isinstance(out, tuple) else (out,)
+    if out is None:
+        return views.fresh(value, order) if value.rank else array_or_scalar(value)
+    target = destination(out)
+    check_cast(value.dtype, target.dtype, casting)
+    message = "out has the shape ", *describe(target.dims), ", not ", *describe(value.shape)
+    for have, want in zip((target.ndim, *target.dims), (value.rank, *value.shape), strict=True):
+        require_zero(have - want, ExecutionValueError, *message)
+    target.write(ops().reshape(ops().cast(value, target.dtype), target.dims))
+    return target
+
+
+def joined(
+    items: Sequence[Tracer], axis: int, lift: Callable[[Shape], Shape], dtype: DType
+) -> Value:
+    """`items` in the shapes that `lift` gives them, one after another along `axis`."""
+    builder, parts = ops(), []
+    for item, is_run in views.runs(items):
+        shape = lift(item.dims[is_run:])
+        if axis >= len(shape):
+            raise blamed(ExecutionValueError, "the arrays must have the same number of axes")
+        value = converted(item, dtype)
+        if is_run:
+            value = move_axis(builder, builder.reshape(value, (item.dims[0], *shape)), 0, axis)
+            shape = with_size(shape, axis, item.dims[0] * shape[axis])
+        parts.append(builder.reshape(value, shape))
+    return builder.emit(P.concat, *parts, axis=axis) if len(parts) > 1 else parts[0]
+
+
+def stacked(items: Sequence[Tracer], dtype: DType | None = None) -> Tracer:
+    """What `np.array` makes of a list."""
+    if dtype is None:
+        dtype = np.result_type(*dict.fromkeys(item.dtype for item in items))
+    return array(joined(items, 0, lambda shape: (1, *shape), dtype))
 
 
 def order_of_result(operands: Iterable[Tracer]) -> Order:
@@ -43,8 +153,12 @@ def as_dtype(dtype: Any) -> DType:
 
 
 def as_shape(shape: Any) -> Shape:
-    is_sequence = isinstance(shape, tuple | list) or form_of(shape) is Form.ARRAY
-    return tuple(map(as_dim, shape)) if is_sequence and np.ndim(shape) else (as_dim(shape),)
+    return tuple(map(as_dim, _listed(shape)))
+
+
+def _listed(x: Any) -> Iterable[Any]:
+    is_sequence = isinstance(x, tuple | list | range) or (form_of(x) is Form.ARRAY and x.ndim)
+    return x if is_sequence else [x]
 
 
 def as_axis(axis: Any, rank: int) -> int:
@@ -55,8 +169,7 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     """In the order given. None means all of them."""
     if axes is None:
         return tuple(range(rank))
-    listed = axes if isinstance(axes, tuple | list | range) else [axes]
-    result = tuple(as_axis(axis, rank) for axis in listed)
+    result = tuple(as_axis(axis, rank) for axis in _listed(axes))
     if len(set(result)) < len(result):
         raise blamed(TypingError, f"the axes {list(result)} repeat one")
     return result

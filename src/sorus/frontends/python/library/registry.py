@@ -1,16 +1,20 @@
 """Which functions and methods have a traced version, and how a call reaches it."""
 
+import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from sorus.errors import UnsupportedError
+from sorus.executable.interface import Form
 from sorus.frontends.python.known import concrete
-from sorus.frontends.python.trace import unsupported
-from sorus.frontends.python.tracer import Tracer, as_tracer
+from sorus.frontends.python.library.views import read_only
+from sorus.frontends.python.trace import origin, unsupported
+from sorus.frontends.python.tracer import Tracer, as_tracer, form_of
 
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
@@ -19,15 +23,17 @@ _F = TypeVar("_F", bound=Function)
 FUNCTIONS: dict[str, Function] = {}
 #: The names of the attributes that `method` and `attribute` have given to `Tracer`.
 MEMBERS: set[str] = set()
+_ALWAYS_TRACED: set[str] = set()
 _PACKAGES = ("numpy", "scipy", "math", "ml_dtypes")
 
 
-def implements(*names: str) -> Callable[[_F], _F]:
+def implements(*names: str, always: bool = False) -> Callable[[_F], _F]:
     """Register the traced version of functions such as "numpy.sum" or "builtins.abs". It is
-    called if any argument holds a tracer, and it takes the same parameter names."""
+    called if any argument holds a tracer, or `always`, and it takes the same parameter names."""
 
     def register(function: _F) -> _F:
         FUNCTIONS.update(dict.fromkeys(names, function))
+        _ALWAYS_TRACED.update(names if always else ())
         return function
 
     return register
@@ -36,8 +42,7 @@ def implements(*names: str) -> Callable[[_F], _F]:
 def method(*names: str) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         for name in names:
-            setattr(Tracer, name, functools.partialmethod(_checked, function, name))
-        MEMBERS.update(names)
+            attribute(name)(functools.partial(_bound, function, name))
         return function
 
     return register
@@ -56,15 +61,28 @@ def operator_method(*names: str) -> Callable[[_F], _F]:
 
 def attribute(name: str) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
-        setattr(Tracer, name, property(function))
+        def read(x: Tracer) -> Any:
+            # So that `hasattr(x, "shape")` still tells a Python number from an array.
+            if x.form is Form.PYTHON and not hasattr(plain_type(x), name):
+                raise AttributeError(name)
+            return function(x)
+
+        setattr(Tracer, name, property(read))
         MEMBERS.add(name)
         return function
 
     return register
 
 
-def _checked(x: Tracer, function: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return call_checked(function, f"the method {name}", (x, *args), kwargs)
+def plain_type(x: Tracer) -> type[Any]:
+    """The type of what `x` stands for."""
+    if x.form is Form.PYTHON:
+        return {"b": bool, "i": int, "f": float}[x.dtype.kind]
+    return np.ndarray if x.form is Form.ARRAY else x.dtype.type
+
+
+def _bound(function: Function, name: str, x: Tracer) -> Function:
+    return lambda *args, **kwargs: call_checked(function, f"the method {name}", (x, *args), kwargs)
 
 
 def call_checked(
@@ -129,11 +147,25 @@ def dispatch(original: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
     """Call the traced version, or else run the original at compile time, on known values."""
     if name.startswith("numpy.random."):
         raise refusal_of_random(name)
-    if name in FUNCTIONS and holds_tracer((args, kwargs)):
+    owner = getattr(original, "__self__", None)
+    if not holds_tracer((args, kwargs)):
+        if name in _ALWAYS_TRACED:
+            # NumPy itself serves for what can't be traced, such as an array of strings.
+            with contextlib.suppress(UnsupportedError):
+                return call_checked(FUNCTIONS[name], name, args, kwargs)
+        return _traced(original(*args, **kwargs), list(_arrays_in((owner, args, kwargs))))
+    if name in FUNCTIONS:
         return call_checked(FUNCTIONS[name], name, args, kwargs)
-    if holds_tracer((args, kwargs)):
-        return _on_known_values(original, name, args, kwargs)
-    return _traced(original(*args, **kwargs))
+    if form_of(owner) and name.startswith("numpy.ndarray.") and original.__name__ in MEMBERS:
+        return getattr(constant_of(owner), original.__name__)(*args, **kwargs)
+    return _on_known_values(original, name, args, kwargs)
+
+
+def constant_of(x: Any) -> Tracer:
+    """A tracer for an array or a number. For a plain array it holds a copy, so it is read-only:
+    a write would be lost."""
+    result = as_tracer(x)
+    return read_only(result, result.order) if type(x) is np.ndarray else result
 
 
 def refusal_of_random(what: str) -> Exception:
@@ -159,23 +191,38 @@ def _on_known_values(
             return data
         return _mapped(plain, x)
 
+    given = list(_arrays_in((getattr(original, "__self__", None), args, kwargs)))
+    return _traced(original(*plain(tuple(args)), **plain(dict(kwargs))), given, sources)
+
+
+def _traced(result: Any, given: Sequence[Any], sources: Sequence[tuple[Tracer, Any]] = ()) -> Any:
+    """Arrays made at compile time are traced too, so that traced values can be written to them.
+    `given` are the call's plain arrays, and `sources` its tracers, each with the copy it got."""
+    made = list(sources)
+
     def traced(x: Any) -> Any:
         if type(x) is not np.ndarray:
             return _mapped(traced, x)
-        result = _traced(x)
-        for source, data in sources:
-            if isinstance(result, Tracer) and np.may_share_memory(x, data):
-                result.cell.entangle(source.cell, f"{name} gave a view")
-        return result
+        is_numeric = x.dtype.kind in "biuf" or x.dtype.name == "bfloat16"
+        # A view of a plain array stays plain, so that NumPy keeps the two in step.
+        if not is_numeric or any(x is data or np.may_share_memory(x, data) for data in given):
+            return x
+        sharing = [other for other, data in made if np.may_share_memory(x, data)]
+        tracer = as_tracer(x) if x.flags.writeable or sharing else constant_of(x)
+        for cell in [cell for other in sharing for cell in (other.cell, *other.cell.partners)]:
+            tracer.cell.entangle(cell, f"the call at {''.join(origin())} gave a view")
+        made.append((tracer, x))
+        return tracer
 
-    return traced(original(*plain(tuple(args)), **plain(dict(kwargs))))
+    return traced(result)
 
 
-def _traced(x: Any) -> Any:
-    """Arrays made at compile time are traced too, so that traced values can be written to them."""
-    if type(x) is np.ndarray and (x.dtype.kind in "biuf" or x.dtype.name == "bfloat16"):
-        return as_tracer(x)
-    return _mapped(_traced, x)
+def _arrays_in(x: Any) -> Iterator[Any]:
+    if isinstance(x, np.ndarray):
+        yield x
+    elif isinstance(x, tuple | list | dict):
+        for item in x.values() if isinstance(x, dict) else x:
+            yield from _arrays_in(item)
 
 
 def _mapped(function: Function, x: Any) -> Any:
