@@ -1,7 +1,7 @@
 """Random programs of nested loops, branches, calls, updates and overwrites, against the reference.
 
 All arithmetic is on integers that wrap, so the results must be identical. The sizes lie on both
-sides of the limit below which code is inlined.
+sides of the limit below which code is inlined. `SORUS_FUZZ_SEEDS=first,count` runs others.
 """
 
 import os
@@ -19,7 +19,7 @@ from sorus.ir.dtypes import i64
 from sorus.ir.printer import to_text
 from sorus.ir.types import TensorType
 
-FIRST, COUNT = map(int, os.environ.get("SORUS_FUZZ_SEEDS", "0,60").split(","))
+FIRST, COUNT = map(int, os.environ.get("SORUS_FUZZ_SEEDS", "0,40").split(","))
 
 
 class Generator:

@@ -95,11 +95,8 @@ def total(ops, x):
 
 
 def module_of(main, *types, overwrites=None, functions=()):
-    def unverified(ops, *params):
-        return _listed(main(ops, *params))
-
     module = build(lambda ops, *params: [], *types)
-    module.main.results = unverified(P.Ops(module.main), *module.main.params)
+    module.main.results = _listed(main(P.Ops(module.main), *module.main.params))
     module.output_names = [f"y{i}" for i in range(len(module.main.results))]
     module.functions, module.overwrites = list(functions), overwrites or {}
     verify(module)

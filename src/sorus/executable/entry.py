@@ -19,7 +19,7 @@ _PYTHON_KINDS: dict[str, tuple[int, type]] = {
     "float64": (python_abi.FLOAT, float),
 }
 #: Places in NumPy's table of C functions, which are fixed for NumPy 2.
-_NUMPY_FUNCTIONS = {"new_scalar": 60, "read_scalar": 62, "new_array": 94}
+_NUMPY_FUNCTIONS = {"new_scalar": 60, "new_array": 94}
 
 
 @functools.cache

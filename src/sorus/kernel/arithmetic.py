@@ -120,6 +120,8 @@ def truncated_divmod(a: Val, b: Val) -> tuple[Val, Val]:
 
 def floored_divmod(a: Val, b: Val) -> tuple[Val, Val]:
     """NumPy's integer quotient and remainder, for every pair of operands."""
+    if b.ref.isdecimal() and int(b.ref).bit_count() == 1:
+        return a >> (int(b.ref).bit_length() - 1), a & (int(b.ref) - 1)
     quotient, remainder = truncated_divmod(a, b)
     if a.dtype.kind != "i":
         return quotient, remainder

@@ -68,6 +68,7 @@ def _optimized(text: str, target: Target) -> Any:
         raise InternalError(f"LLVM rejected generated code: {error}") from error
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    passes.add_sccp_pass()  # Or a division by a constant stays a division.
     passes.add_simplify_cfg_pass()
     passes.add_dead_code_elimination_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))

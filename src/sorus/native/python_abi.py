@@ -70,7 +70,6 @@ class Entry(ctypes.Structure):
         # From NumPy's table of functions.
         ("new_array", _Word),
         ("new_scalar", _Word),
-        ("read_scalar", _Word),
         # Python functions of two numbers. `fail(error, address of the context)` raises, as does
         # `refuse(output, address of its shape)`. `host(call, address of the operands)` may.
         ("fail", _Word),

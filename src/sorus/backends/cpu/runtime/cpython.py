@@ -1,18 +1,19 @@
 """All that the entry asks of CPython and NumPy. Objects are passed as addresses.
 
-The functions are in CPython's stable ABI, and NumPy 2 fixes the layout of an array.
+The functions are in CPython's stable ABI, and NumPy 2 fixes the layout of an array, and of a
+scalar, whose value follows the header.
 """
 
 import ctypes
 
 from sorus import kernel as kl
+from sorus.ir.dtypes import DType
 from sorus.native.python_abi import OBJECT_HEADER_BYTES
 
 _Word = ctypes.c_int64
 
 
-def _imported(name: str, words: int, returns: kl.Parameter | None = kl.i64) -> kl.Function:
-    assert not isinstance(returns, kl.PointerTo)
+def _imported(name: str, words: int, returns: DType | None = kl.i64) -> kl.Function:
     return kl.Function(name, kl.Signature([kl.i64] * words, returns))
 
 
@@ -40,8 +41,6 @@ _EQUAL = 2
 NEW_ARRAY = kl.Signature([kl.i64, kl.i64, kl.i32, kl.i64, kl.i64, kl.i64, kl.i32, kl.i64], kl.i64)
 #: `PyArray_Scalar(data, dtype, owner)`
 NEW_SCALAR = kl.Signature([kl.i64] * 3, kl.i64)
-#: `PyArray_ScalarAsCtype(scalar, data)`
-READ_SCALAR = kl.Signature([kl.i64] * 2)
 
 CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x101, 0x400
 

@@ -33,10 +33,7 @@ class _State(ctypes.Structure):
 
 
 def define(module: kl.Module) -> None:
-    def private(name: str, signature: kl.Signature, write: object) -> kl.Function:
-        assert callable(write)
-        return kl.private_function(module, name, signature, write)
-
+    private = functools.partial(kl.private_function, module)
     hooks = private("host", poll.HOST, _host), private("signals", poll.INTERRUPTED, _interrupted)
     attempt = private("attempt", kl.Signature([_P, _WORDS], kl.i64), _attempt)
     call = kl.Function(python_abi.CALL, kl.Signature([kl.i64, _WORDS, kl.i64], kl.i64))
@@ -193,7 +190,7 @@ def _read_argument(call: _Call, index: kl.Index, argument: kl.Val) -> None:
     with kl.when(kind == ARRAY):
         _read_array(call, index, cpython.Array(argument))
     with kl.when(kind == SCALAR):
-        cpython.READ_SCALAR.call(entry.pointer("read_scalar"), argument, scalar.address())
+        call.addresses[index] = argument + python_abi.OBJECT_HEADER_BYTES
     with kl.when(kind == BOOL):
         scalar.of(kl.boolean)[0] = argument == entry["true"]
     with kl.when(kind == INT):
