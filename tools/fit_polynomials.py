@@ -102,6 +102,11 @@ def gelu_tanh_tail(a: mp.mpf) -> mp.mpf:
     return (1 - mp.tanh(mp.sqrt(2 / mp.pi) * (a + mp.mpf("0.044715") * a**3))) / 2
 
 
+def scaled_erfc(t: mp.mpf) -> mp.mpf:
+    a = 3 * (1 + t) / (1 - t)
+    return (1 + 2 * a) * mp.exp(a * a) * mp.erfc(a)
+
+
 # A little over ln(2) / 2 and pi / 4, since the argument reductions round.
 EXP_REACH, TRIG_REACH = 0.3467, 0.7855
 ATANH_REACH = 0.1716  # (sqrt(2) - 1) / (sqrt(2) + 1)
@@ -118,6 +123,8 @@ SIN = of_square(lambda r: (mp.sin(r) - r) / r**3, lambda r: r**3 / mp.sin(r), TR
 COS = of_square(lambda r: (mp.cos(r) - 1) / r**2, lambda r: r**2 / mp.cos(r), TRIG_REACH)
 ERF = of_square(lambda x: mp.erf(x) / x - 1, lambda x: x / mp.erf(x), 1)
 LOG_ERFC = Problem(lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t), 0, 5)
+ERFC_TAIL = Problem(scaled_erfc, lambda t: 1 / scaled_erfc(t), -0.715, 0.807)
+ATAN = of_square(lambda q: (mp.atan(q) - q) / q**3, lambda q: q**3 / mp.atan(q), 1)
 
 # Name: (what the polynomial P is for, the problem, its degree for each width of float).
 POLYNOMIALS = {
@@ -129,6 +136,12 @@ POLYNOMIALS = {
     "COS": ("cos(r) = 1 + r^2 P(r^2), |r| <= pi / 4", COS, {32: 3, 64: 6}),
     "ERF": ("erf(x) = x + x P(x^2), |x| <= 1", ERF, {32: 5, 64: 11}),
     "LOG_ERFC": ("erfc(1 + t) = exp(P(t)), 0 <= t <= 5", LOG_ERFC, {64: 17}),
+    "ERFC_TAIL": (
+        "erfc(a) = exp(-a^2) P((a - 3) / (a + 3)) / (1 + 2 a), 0.5 <= a <= 28",
+        ERFC_TAIL,
+        {32: 9, 64: 20},
+    ),
+    "ATAN": ("atan(q) = q + q^3 P(q^2), |q| <= 1", ATAN, {32: 7, 64: 18}),
 }
 
 # Name: (what N / D is for, the problem, the degrees of N and D, the value of D at zero). That

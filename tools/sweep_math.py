@@ -82,5 +82,5 @@ def sweep(name: str, target: Target) -> str:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or [n for n in math.__all__ if n not in ("fmod", "power")]:
+    for name in sys.argv[2:] or [n for n in math.__all__ if n not in ("atan2", "fmod", "power")]:
         print(sweep(name, NAMED_TARGETS[sys.argv[1]]), flush=True)

@@ -42,6 +42,20 @@ def precise_erf(x):
     return np.copysign(np.where(size > 3, 1 - precise(special.erfc(size.astype(float))), series), x)
 
 
+def precise_erfc(x):
+    if x.dtype == np.float64:
+        return special.erfc(x)
+    # Laplace's continued fraction, which converges quickly where 1 - erf(x) would cancel.
+    result, in_tail = 1 - precise_erf(x), (x > 1) & (x < 30)
+    size = fraction = x[in_tail]
+    for k in range(250, 0, -1):
+        fraction = size + (k / 2) / fraction
+    high = size.astype(np.float32).astype(x.dtype)
+    gaussian = np.exp(-high * high) * np.exp((high - size) * (high + size))
+    result[in_tail] = gaussian / fraction / np.sqrt(4 * np.arctan(x.dtype.type(1)))
+    return result
+
+
 def precise_gelu_tanh(x):
     pi, cubic = 4 * np.arctan(x.dtype.type(1)), x.dtype.type("0.044715")
     return 0.5 * x * (1 + np.tanh(np.sqrt(2 / pi) * (x + cubic * x * x * x)))
@@ -57,6 +71,11 @@ ORACLES = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": precise_erf,
     "sin": np.sin,
+    "exp2": np.exp2,
+    "log2": np.log2,
+    "log10": np.log10,
+    "cbrt": np.cbrt,
+    "erfc": precise_erfc,
     "cos": np.cos,
     "gelu": lambda x: 0.5 * x * (1 + precise_erf(x / np.sqrt(x.dtype.type(2)))),
     "gelu_tanh": precise_gelu_tanh,
@@ -72,6 +91,11 @@ ULP_BOUNDS = {
     "sigmoid": (4, 3),
     "erf": (2.5, 2),
     "sin": (2, 2.5),
+    "exp2": (2.5, 1.5),
+    "log2": (2, 2),
+    "log10": (0.51, 0.51),
+    "cbrt": (0.51, 0.51),
+    "erfc": (6, 6),
     "cos": (2, 2.5),
 }
 POWER_ULP_BOUNDS = (0.51, 2)
@@ -202,7 +226,7 @@ def test_bounded_functions_never_pass_one(name, dtype, target):
 def test_lane_count_does_not_change_results(name, dtype):
     function, x = getattr(math, name), arguments(dtype)[::101]
     x = -np.abs(x) if name == "exp_nonpositive" else x
-    inputs = [x, x[::-1]] if name in ("power", "fmod") else [x]
+    inputs = [x, x[::-1]] if name in ("atan2", "power", "fmod") else [x]
     expected = map_lanes(function, *inputs)
     for lanes in (1, 3, 16):
         assert_identical(map_lanes(function, *inputs, lanes=lanes), expected, *inputs)
@@ -268,7 +292,7 @@ def test_compiles_for_every_target_and_calls_libm_only_where_documented(target_n
     def write(data):
         for row, name in enumerate(math.__all__):
             place = data + row * lanes
-            count = 2 if name in ("power", "fmod") else 1
+            count = 2 if name in ("atan2", "power", "fmod") else 1
             place.store(getattr(math, name)(*[(place + i).load(lanes) for i in range(count)]))
 
     module = kl.Module(target)
@@ -277,3 +301,25 @@ def test_compiles_for_every_target_and_calls_libm_only_where_documented(target_n
     assert llvm.object_code(module.text(), target).startswith(b"\x7fELF")
     calls = re.findall(r"^\s+(?:callq?|bl)\s+(\w+)", llvm.assembly(module.text(), target), re.M)
     assert {name.removesuffix("f") for name in calls} == {"sin", "cos", "fmod"}
+
+
+@every_target
+@every_float
+def test_atan2(dtype, target):
+    rng, specials = np.random.default_rng(0), special_values(dtype)
+    y = np.concatenate([np.repeat(specials, specials.size), arguments(dtype)])
+    x = np.concatenate([np.tile(specials, specials.size), rng.permutation(arguments(dtype))])
+    expected = np.arctan2(precise(y), precise(x))
+    actual = map_lanes(math.atan2, y, x, target=target)
+    assert_close(actual, expected, 3 * ulp(expected, dtype), y, x)
+
+
+@every_target
+@every_float
+def test_whole_results_are_exact(dtype, target):
+    n = np.arange(-30, 31, dtype=dtype)
+    twos, tens = np.ldexp(dtype(1), n.astype(int)), np.array([f"1e{k:.0f}" for k in n], dtype)
+    assert_identical(map_lanes(math.exp2, n, target=target), twos, n)
+    assert_identical(map_lanes(math.log2, twos, target=target), n, n)
+    assert_identical(map_lanes(math.log10, tens, target=target), n, n)
+    assert_identical(map_lanes(math.cbrt, n * n * n, target=target), n, n)

@@ -19,6 +19,7 @@ from sorus.ir.dtypes import (
     NUMBERS,
     Array,
     DType,
+    DTypes,
     boolean,
     f16,
     f64,
@@ -39,7 +40,7 @@ _SAMPLES = {
 def _elementwise(
     name: str,
     inputs: str,
-    dtypes: frozenset[DType],
+    dtypes: DTypes,
     reference: Callable[..., Any],
     scalar: Callable[..., kl.Val],
     on_sizes: Callable[..., Dim] | None = None,
@@ -166,6 +167,11 @@ def _larger_gradient(g: Term, x: Term, y: Term) -> tuple[Term, Term]:
 
 def _remainder_gradient(g: Term, result: Term, x: Term, y: Term) -> tuple[Term, Term]:
     return g, g * apply(rint, (result - x) / y)
+
+
+def _atan2_gradient(g: Term, result: Term, y: Term, x: Term) -> tuple[Term, Term]:
+    scale = g / (x * x + y * y)
+    return scale * x, -scale * y
 
 
 def _gelu_gradient(g: Term, result: Term, x: Term) -> Term:
@@ -299,10 +305,21 @@ exp2 = _function("exp2", np.exp2, lambda g, r, x: g * r * math.log(2))
 expm1 = _function("expm1", np.expm1, lambda g, r, x: g * (r + 1))
 log = _function("log", np.log, lambda g, r, x: g / x)
 log1p = _function("log1p", np.log1p, lambda g, r, x: g / (x + 1))
+log2 = _function("log2", np.log2, lambda g, r, x: g / x * (1 / math.log(2)))
+log10 = _function("log10", np.log10, lambda g, r, x: g / x * (1 / math.log(10)))
+cbrt = _function("cbrt", np.cbrt, lambda g, r, x: g / (3 * r * r))
 sin = _function("sin", np.sin, lambda g, r, x: g * apply(cos, x))
 cos: Primitive = _function("cos", np.cos, lambda g, r, x: -g * apply(sin, x))
 tanh = _function("tanh", np.tanh, lambda g, r, x: g * (1 - r * r))
 erf = _function("erf", _erf, lambda g, r, x: g * (2 / math.sqrt(math.pi)) * apply(exp, -(x * x)))
+erfc = _function(
+    "erfc",
+    lambda x: np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), f64),
+    lambda g, r, x: g * (-2 / math.sqrt(math.pi)) * apply(exp, -(x * x)),
+)
+atan2 = _elementwise(
+    "atan2", "yx", FLOATS, np.arctan2, vector_math.atan2, costly=True, gradient=_atan2_gradient
+)
 sigmoid = _function(
     "sigmoid",
     lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),

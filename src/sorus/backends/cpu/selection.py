@@ -221,7 +221,8 @@ def _along_axis(kernel: Callable[[Node], Argsort | Cumulative]) -> Callable[...,
 
 
 def _searchsorted(lowering: CpuLowering, node: Node, table: View, x: View) -> View:
-    reads, result = [table, lowering.reshaped(x, (x.size,))], lowering.fresh(node.output.type)
+    rows, result = dims.product(x.shape[:-1]), lowering.fresh(node.output.type)
+    reads = [lowering.reshaped(view, (rows, view.shape[-1])) for view in (table, x)]
     lowering.launch("searchsorted", SearchSorted(node.attrs["right"]), reads, [result])
     return result
 

@@ -4,15 +4,18 @@ docs/kernel-language.md gives their error bounds.
 """
 
 from sorus.kernel.math.exponential import exp, exp2, exp_nonpositive, expm1, sigmoid, tanh
-from sorus.kernel.math.gaussian import erf, gelu, gelu_tanh
+from sorus.kernel.math.gaussian import erf, erfc, gelu, gelu_tanh
 from sorus.kernel.math.libm import fmod
-from sorus.kernel.math.logarithm import log, log1p
-from sorus.kernel.math.powers import power
-from sorus.kernel.math.trigonometric import cos, sin
+from sorus.kernel.math.logarithm import log, log1p, log2, log10
+from sorus.kernel.math.powers import cbrt, power
+from sorus.kernel.math.trigonometric import atan2, cos, sin
 
 __all__ = [
+    "atan2",
+    "cbrt",
     "cos",
     "erf",
+    "erfc",
     "exp",
     "exp2",
     "exp_nonpositive",
@@ -22,6 +25,8 @@ __all__ = [
     "gelu_tanh",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "power",
     "sigmoid",
     "sin",

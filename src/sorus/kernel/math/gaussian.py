@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from sorus.kernel.arithmetic import absolute, copysign, fma, greater, lesser
-from sorus.kernel.math.coefficients import ERF, ERFC, GELU_TAIL, GELU_TANH_TAIL, LOG_ERFC
-from sorus.kernel.math.exponential import exp_nonpositive, sigmoid
+from sorus.kernel.convert import cast
+from sorus.kernel.math.coefficients import ERF, ERFC, ERFC_TAIL, GELU_TAIL, GELU_TANH_TAIL, LOG_ERFC
+from sorus.kernel.math.exponential import exp_nonpositive, exp_of_sum, sigmoid
 from sorus.kernel.math.polynomial import polynomial, positive_ratio
-from sorus.kernel.values import Val, f32, select
+from sorus.kernel.math.wide import wide_product
+from sorus.kernel.values import Val, f32, f64, select
 
 
 def erf(x: Val) -> Val:
@@ -19,6 +21,21 @@ def erf(x: Val) -> Val:
     else:
         near_one = 1.0 - exp_nonpositive(polynomial(lesser(5.0, size - 1.0), LOG_ERFC[x.dtype]))
     return copysign(select(size < 1.0, near_zero, near_one), x)
+
+
+def erfc(x: Val) -> Val:
+    """1 - erf(x), with a small relative error in the tail."""
+    dtype, size = x.dtype, lesser(28.0, absolute(x))
+    # exp magnifies the rounding of the square, so that is kept.
+    square = size * size
+    if dtype == f32:
+        lost = cast(cast(size, f64) * cast(size, f64) - cast(square, f64), f32)
+    else:
+        lost = wide_product(size, size)[1]
+    ratio = polynomial((size - 3.0) / (size + 3.0), ERFC_TAIL[dtype]) / fma(size, 2.0, 1.0)
+    tail = exp_of_sum(-square, -lost) * ratio
+    near_one = 1.0 - fma(x, polynomial(square, ERF[dtype]), x)
+    return select(size < 0.5, near_one, select(x < 0.0, 2.0 - tail, tail))
 
 
 def gelu(x: Val) -> Val:

@@ -8,12 +8,14 @@ import math
 from fractions import Fraction
 
 from sorus.kernel.arithmetic import fma
-from sorus.kernel.convert import bitcast
+from sorus.kernel.convert import bitcast, cast
 from sorus.kernel.math.bits import bits_of, exponent_bias, fraction_bits, rounding_offset, to_bits
 from sorus.kernel.math.coefficients import LN2, LOG, WIDE_LOG
 from sorus.kernel.math.polynomial import polynomial
 from sorus.kernel.math.wide import wide_product, wide_sum
-from sorus.kernel.values import Val, const, f64, select
+from sorus.kernel.values import Val, const, f32, f64, select
+
+_LOG10_E = Fraction("0.43429448190325182765112891891660508229")
 
 
 def _reduce_normal(x: Val) -> tuple[Val, Val]:
@@ -59,6 +61,23 @@ def log1p(x: Val) -> Val:
     lost = x - (total - 1.0)
     logarithm = _assemble(*_reduce_normal(total), lost / total)
     return select(total == 1.0, x, _with_special_values(total, logarithm))
+
+
+def log2(x: Val) -> Val:
+    """Exact at powers of two."""
+    n, f = _reduce(x)
+    return _with_special_values(x, fma(_assemble(const(0.0, x.dtype), f), 1 / math.log(2), n))
+
+
+def log10(x: Val) -> Val:
+    """With extra bits, so that a power of ten gives a whole number."""
+    high = float(_LOG10_E)
+    if x.dtype == f32:
+        return _with_special_values(x, cast(finite_log(cast(x, f64)) * high, f32))
+    logarithm, logarithm_low = wide_log(x)
+    product, low = wide_product(logarithm, const(high, f64))
+    low = fma(logarithm, float(_LOG10_E - Fraction(high)), fma(logarithm_low, high, low))
+    return _with_special_values(x, product + low)
 
 
 def finite_log(x: Val) -> Val:

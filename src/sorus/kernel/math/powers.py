@@ -1,4 +1,4 @@
-"""x to the power y."""
+"""Powers, and the cube root."""
 
 import math
 
@@ -20,6 +20,23 @@ def power(x: Number, y: Number) -> Val:
     """C's `pow` for floats. Integers wrap, and a negative exponent gives the truncated result."""
     base, exponent = unify(x, y)
     return _float_power(base, exponent) if base.is_float else _integer_power(base, exponent)
+
+
+def cbrt(x: Val) -> Val:
+    """Exact for cubes."""
+    size = absolute(x)
+    if x.dtype == f32:
+        root = cast(exp(finite_log(cast(size, f64)) * (1 / 3)), f32)
+    else:
+        # One step of Newton's method, whose residual must neither overflow nor underflow.
+        scale = select(size < 1.0, const(2.0**100, f64), 2.0**-100)
+        scaled = size * (scale * scale * scale)
+        guess = exp(finite_log(scaled) * (1 / 3))
+        square, square_low = wide_product(guess, guess)
+        cube, cube_low = wide_product(square, guess)
+        residual = (cube - scaled) + fma(square_low, guess, cube_low)
+        root = (guess - residual / (3.0 * square)) / scale
+    return select((size > 0.0) & (size < math.inf), copysign(root, x), x)
 
 
 def _integer_power(x: Val, y: Val) -> Val:

@@ -1,12 +1,12 @@
-"""sin and cos. Each writes |x| as n pi / 2 + r, and picks one of two polynomials in r."""
+"""sin, cos and atan2. The first two write |x| as n pi / 2 + r, and pick a polynomial in r."""
 
 import math
 
-from sorus.kernel.arithmetic import absolute, fma
+from sorus.kernel.arithmetic import absolute, copysign, fma
 from sorus.kernel.control import when
 from sorus.kernel.convert import bitcast, cast
 from sorus.kernel.math.bits import bits_of, rounding_offset, to_bits
-from sorus.kernel.math.coefficients import COS, HALF_PI, SIN
+from sorus.kernel.math.coefficients import ATAN, COS, HALF_PI, SIN
 from sorus.kernel.math.libm import each_lane
 from sorus.kernel.math.polynomial import polynomial
 from sorus.kernel.memory import Var
@@ -24,6 +24,18 @@ def sin(x: Val) -> Val:
 
 def cos(x: Val) -> Val:
     return _or_libm("cos", x, _turned_sine(absolute(x), 1))
+
+
+def atan2(y: Val, x: Val) -> Val:
+    """The angle within an octant, reflected into place."""
+    is_steep = absolute(y) > absolute(x)
+    low, high = absolute(select(is_steep, x, y)), absolute(select(is_steep, y, x))
+    # Two zeros lie on an axis, and two infinities on a diagonal.
+    slope = select(low == high, select(low == 0.0, low, 1.0), low / high)
+    square = slope * slope
+    angle = fma(slope * square, polynomial(square, ATAN[x.dtype]), slope)
+    angle = select(is_steep, math.pi / 2 - angle, angle)
+    return copysign(select(copysign(1.0, x) < 0.0, math.pi - angle, angle), y)
 
 
 def _flip(x: Val, sign_bit: Val) -> Val:
