@@ -3,11 +3,18 @@
 from sorus.frontends.python.library import (  # noqa: F401
     attributes,
     creation,
+    einsum,
     indexing,
     joining,
+    linear_algebra,
+    math_module,
     operators,
+    ordering,
+    picking,
     products,
+    rearranging,
     reshaping,
+    special,
     statistics,
 )
 from sorus.frontends.python.library.registry import stand_in

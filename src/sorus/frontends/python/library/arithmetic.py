@@ -75,14 +75,14 @@ def trunc(x: Term) -> Term:
     return where(x < 0, apply(P.ceil, x), apply(P.floor, x))
 
 
-def _modf(x: Term) -> tuple[Term, Term]:
+def modf(x: Term) -> tuple[Term, Term]:
     whole = trunc(x)
     # The where keeps the gradient at 1 for whole numbers, where copysign's would not be.
     fraction = where(is_inf(x), 0, x - whole)
     return where(fraction.equals(0) & _signbit(x), -(0 - fraction), fraction), whole
 
 
-def _ldexp(x: Term, n: Term) -> Term:
+def ldexp(x: Term, n: Term) -> Term:
     """In three steps, since 2**n may be out of range where the result is not. The first step is
     the smallest, so that only the last can round."""
     left = apply(P.maximum, apply(P.minimum, cast(n, f64), 2200), -2200)
@@ -119,7 +119,7 @@ _LOOPS: dict[str, Loop] = {
     "float_power": loop_of(P.pow_),
     "square": lambda x: x * x,
     "reciprocal": by_kind(lambda x: 1 / x, integers=_integer_reciprocal),
-    "ldexp": _ldexp,
+    "ldexp": ldexp,
     "negative": loop_of(P.neg),
     "positive": _same,
     "conjugate": _same,
@@ -127,7 +127,7 @@ _LOOPS: dict[str, Loop] = {
     "fabs": magnitude,
     "sign": loop_of(P.sign),
     "signbit": _signbit,
-    "copysign": lambda x, y: apply(P.copysign, x, y),
+    "copysign": loop_of(P.copysign),
     "heaviside": _heaviside,
     "maximum": loop_of(P.maximum),
     "minimum": loop_of(P.minimum),
@@ -137,13 +137,13 @@ _LOOPS: dict[str, Loop] = {
     "ceil": by_kind(loop_of(P.ceil), integers=_same),
     "trunc": by_kind(trunc, integers=_same),
     "rint": loop_of(P.rint),
-    "modf": _modf,
+    "modf": modf,
     "bitwise_and": loop_of(P.and_),
     "bitwise_or": loop_of(P.or_),
     "bitwise_xor": loop_of(P.xor),
     "invert": loop_of(P.not_),
-    "left_shift": lambda x, y: apply(P.shift_left, x, y),
-    "right_shift": lambda x, y: apply(P.shift_right, x, y),
+    "left_shift": loop_of(P.shift_left),
+    "right_shift": loop_of(P.shift_right),
     "bitwise_count": _bitwise_count,
 }
 for _name, _loop in _LOOPS.items():

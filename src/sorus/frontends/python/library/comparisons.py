@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sorus import primitives as P
-from sorus.frontends.python.library.promotion import Operand, converted, kind_of
+from sorus.frontends.python.library.promotion import Operand, as_term, kind_of
 from sorus.frontends.python.library.terms import (
     cast,
     constant,
@@ -49,7 +49,7 @@ def _comparable(operands: Sequence[Operand], dtypes: Sequence[DType]) -> list[Te
         assert isinstance(other, Tracer)
         dtype = i64 if other.dtype == boolean else other.dtype
         low, high = extremes(dtype)
-        pair = [converted(other, dtype), converted(min(max(x, low), high), dtype)]
+        pair = [as_term(other, dtype), as_term(min(max(x, low), high), dtype)]
         if not low <= x <= high:
             # Any two numbers in the same order give the same answers.
             pair = [filled(pair[0], 0, i64), constant(1 if x > high else -1, i64)]

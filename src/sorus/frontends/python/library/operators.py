@@ -9,7 +9,7 @@ from sorus.frontends.python.library.promotion import is_python
 from sorus.frontends.python.library.python_numbers import calculate
 from sorus.frontends.python.library.registry import operator_method
 from sorus.frontends.python.library.terms import filled, term
-from sorus.frontends.python.library.ufuncs import call_ufunc, delivered
+from sorus.frontends.python.library.ufuncs import call_ufunc
 from sorus.frontends.python.trace import unsupported
 from sorus.frontends.python.tracer import Tracer, array_or_scalar, form_of
 
@@ -86,8 +86,6 @@ def _define_binary(name: str, ufunc: np.ufunc) -> None:
     def in_place(x: Tracer, other: Any) -> Any:
         if x.form is not Form.ARRAY or not _accepts(ufunc, x, other):
             return NotImplemented
-        if ufunc is np.matmul:
-            return delivered(term(call_ufunc(ufunc, x, other).value), x, casting="same_kind")
         return call_ufunc(ufunc, x, other, out=x)
 
     def compare(x: Tracer, other: Any) -> Any:

@@ -8,11 +8,11 @@ import numpy as np
 
 from sorus.errors import ExecutionOverflowError, TypingError
 from sorus.executable.interface import Form
-from sorus.frontends.python.library.operands import operand, order_of_result
-from sorus.frontends.python.library.terms import bounds, cast, check, term
+from sorus.frontends.python.library.operands import operand, order_of_result, stored
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Order, Tracer, form_of, supported_dtype
-from sorus.ir.dtypes import FLOATS, INTEGERS, DType, extremes, f64, i64
+from sorus.ir.dtypes import FLOATS, DType
 from sorus.primitives.rules import Term
 
 #: A plain Python number stays one until its dtype is chosen, since it may need more than 64 bits.
@@ -49,7 +49,7 @@ def numpy_rules() -> Iterator[None]:
         raise blamed(TypingError, str(error)) from None
 
 
-def converted(x: Operand, dtype: DType) -> Term:
+def as_term(x: Operand, dtype: DType) -> Term:
     """An operand in the dtype chosen for it. A Python int has to fit."""
     if not isinstance(x, Tracer):
         try:
@@ -58,17 +58,7 @@ def converted(x: Operand, dtype: DType) -> Term:
         except OverflowError:
             text = f"Python integer {x} out of bounds for {dtype}"
             raise blamed(ExecutionOverflowError, text) from None
-    result = term(x.value)
-    if x.form is Form.PYTHON and x.dtype == i64 and dtype in INTEGERS:
-        (least, greatest), (low, high) = extremes(dtype), bounds(result)
-        text = f"Python integer out of bounds for {dtype}"
-        if low < least:
-            check(result >= least, ExecutionOverflowError, text)
-        if greatest < min(high, extremes(i64)[1]):
-            check(result <= greatest, ExecutionOverflowError, text)
-    if x.form is Form.PYTHON and dtype in FLOATS:
-        result = cast(result, f64)
-    return cast(result, dtype)
+    return term(stored(x, dtype))
 
 
 def is_python(*operands: object) -> bool:

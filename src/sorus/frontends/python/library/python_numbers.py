@@ -20,7 +20,7 @@ from sorus.errors import (
 from sorus.frontends.python.library import arithmetic
 from sorus.frontends.python.library.comparisons import COMPARISONS
 from sorus.frontends.python.library.operands import operand
-from sorus.frontends.python.library.promotion import Operand, converted, kind_of
+from sorus.frontends.python.library.promotion import Operand, as_term, kind_of
 from sorus.frontends.python.library.terms import (
     bounds,
     cast,
@@ -31,16 +31,16 @@ from sorus.frontends.python.library.terms import (
     is_float,
     is_inf,
     magnitude,
-    require_zero,
+    size_as,
     size_of,
     where,
 )
 from sorus.frontends.python.library.ufuncs import call_ufunc
-from sorus.frontends.python.trace import blamed
+from sorus.frontends.python.trace import blamed, unsupported
 from sorus.frontends.python.tracer import Tracer, python_number
 from sorus.ir import dims
 from sorus.ir.core import scalar_of
-from sorus.ir.dtypes import boolean, f64, i64
+from sorus.ir.dtypes import DType, boolean, f64, i64
 from sorus.ir.primitive import Primitive
 from sorus.primitives.rules import Term, apply
 
@@ -59,7 +59,7 @@ def _checked(result: Term, estimate: Callable[[], Term]) -> Term:
     # A constant has wrapped around already, if it was going to.
     if isinstance(size, dims.Sym):
         excess = dims.maximum(size, _LARGEST_INT) + dims.minimum(size, -_LARGEST_INT)
-        require_zero(excess, ExecutionOverflowError, TOO_LARGE)
+        check(size_as(excess, i64).equals(0), ExecutionOverflowError, TOO_LARGE)
     else:
         is_near = magnitude(estimate() - cast(result, f64)) < 2.0**62
         check(is_near, ExecutionOverflowError, TOO_LARGE)
@@ -171,11 +171,11 @@ _INTEGER_OPERATIONS: dict[str, Callable[..., Term]] = {
 
 def _compare_mixed(name: str, x: Operand, y: Operand) -> Term:
     """Python compares an int with a float exactly, without rounding the int."""
-    compare, floats = COMPARISONS[name], [converted(x, f64), converted(y, f64)]
+    compare, floats = COMPARISONS[name], [as_term(x, f64), as_term(y, f64)]
     number = x if kind_of(x) is int else y
     if kind_of(number) is not int or not _fits(number):
         return compare(*floats)
-    whole = converted(number, i64)
+    whole = as_term(number, i64)
     if any(max(map(abs, bounds(z))) < _EXACT_INTS for z in (whole, *floats)):
         return compare(*floats)
     # Where they round to one float, the sign of what rounding lost decides.
@@ -201,7 +201,7 @@ def calculate(ufunc: np.ufunc, *operands: Operand) -> Any:
     keeps_bool = name.startswith("bitwise") and all(map(_is_bool, operands))
     is_inexact = has_float or (name == "divide" and not all(map(_fits, operands)))
     dtype = boolean if keeps_bool else f64 if is_inexact else i64
-    return python_number(operation(*(converted(x, dtype) for x in operands)).value)
+    return python_number(operation(*(as_term(x, dtype) for x in operands)).value)
 
 
 def _is_bool(x: Operand) -> bool:
@@ -212,13 +212,62 @@ def _fits(x: Operand) -> bool:
     return isinstance(x, Tracer) or abs(x) <= _LARGEST_INT
 
 
+def reduced(ufunc: np.ufunc, x: Term) -> Any:
+    """The sum or the product of a vector of Python numbers."""
+    op = P.reduce_sum if ufunc is np.add else P.reduce_prod
+
+    def total(dtype: DType) -> Term:
+        return Term(x.ops, x.ops.reshape(cast(x, dtype).emit(op, axes=(0,)).value, ()))
+
+    return python_number(_checked(total(f64 if is_float(x) else i64), lambda: total(f64)).value)
+
+
+def to_python_dtype(x: Term) -> Term:
+    """Elements as the Python numbers that `item` makes of them."""
+    dtype = x.value.dtype
+    if dtype.kind == "u" and bounds(x)[1] > _LARGEST_INT:
+        check(x <= _LARGEST_INT, ExecutionOverflowError, TOO_LARGE)
+    return x if dtype == boolean else cast(x, f64 if is_float(x) else i64)
+
+
 def to_int(x: Term) -> Any:
     """`int(x)`, for a scalar of any dtype."""
+    x = to_python_dtype(x)
     if is_float(x):
-        x = cast(x, f64)
         check(x.equals(x), ExecutionValueError, "cannot convert float NaN to integer")
         fits = (x >= -(2.0**63)) & (x < 2.0**63)
         check(fits, ExecutionOverflowError, "cannot convert this float to an integer of 64 bits")
-    elif bounds(x)[1] > _LARGEST_INT and x.value.dtype != i64:
-        check(x <= _LARGEST_INT, ExecutionOverflowError, TOO_LARGE)
     return python_number(cast(x, i64).value)
+
+
+def rounded(x: Term, digits: int) -> Any:
+    """`round(x, digits)`. Unlike NumPy, Python decides a tie on the exact value of a float."""
+    if not is_float(x):
+        number, unit = python_number(cast(x, i64).value), 10 ** max(-digits, 0)
+        quotient, rest = divmod(number, unit)
+        return number if digits >= 0 else (quotient + (rest + quotient % 2 > unit // 2)) * unit
+    if abs(digits) > 22:
+        raise unsupported("round() compiles for up to 22 digits: use np.round")
+    scale = constant(10.0 ** abs(digits), f64)
+    scaled = x * scale if digits >= 0 else x / scale
+    if digits >= 0:
+        lost = _lost_in_product(x, scale)
+    else:
+        lost = x - scaled * scale - _lost_in_product(scaled, scale)
+    nearest = apply(P.rint, scaled)
+    is_false_tie = magnitude(scaled - nearest).equals(0.5) & differs(lost, 0)
+    whole = where(is_false_tie, apply(P.rint, scaled + apply(P.copysign, 0.5, lost)), nearest)
+    result = apply(P.copysign, whole / scale if digits >= 0 else whole * scale, x)
+    return python_number(where(magnitude(scaled) < _EXACT_INTS, result, x).value)
+
+
+def _lost_in_product(x: Term, y: Term) -> Term:
+    """The rounding error of x * y, by Dekker's method."""
+
+    def halves(z: Term) -> tuple[Term, Term]:
+        spread = z * (2.0**27 + 1)
+        high = spread - (spread - z)
+        return high, z - high
+
+    (x_high, x_low), (y_high, y_low) = halves(x), halves(y)
+    return x_high * y_high - x * y + x_high * y_low + x_low * y_high + x_low * y_low

@@ -9,11 +9,12 @@ from sorus import primitives as P
 from sorus.errors import ExecutionValueError, TypingError
 from sorus.frontends.python.known import concrete
 from sorus.frontends.python.library import terms
-from sorus.frontends.python.library.operands import as_axes, as_dtype, operand
-from sorus.frontends.python.library.promotion import converted, numpy_rules, order_of, weak_operand
+from sorus.frontends.python.library.bounds import expect_at_least
+from sorus.frontends.python.library.operands import as_axes, as_dtype, delivered, operand
+from sorus.frontends.python.library.promotion import as_term, numpy_rules, order_of, weak_operand
 from sorus.frontends.python.library.registry import implements, method
-from sorus.frontends.python.library.terms import cast, is_nan, require_zero, term
-from sorus.frontends.python.library.ufuncs import call_ufunc, delivered, destination, mask_of
+from sorus.frontends.python.library.terms import cast, is_nan, term
+from sorus.frontends.python.library.ufuncs import call_ufunc, mask_of, result_of, target_of
 from sorus.frontends.python.trace import blamed
 from sorus.frontends.python.tracer import Tracer, array, supported_dtype
 from sorus.ir import dims
@@ -50,7 +51,7 @@ def count_along(x: Term, axes: Axes) -> Dim:
 
 def require_elements(x: Term, axes: Axes, text: str) -> None:
     for axis in axes:
-        require_zero(dims.ifzero(x.value.shape[axis], 1, 0), ExecutionValueError, text)
+        expect_at_least(x.value.shape[axis], 1, ExecutionValueError, text)
 
 
 def along(op: Primitive, x: Term, axes: Axes) -> Term:
@@ -117,7 +118,7 @@ _METHODS: dict[np.ufunc, Callable[[np.ufunc, Term, Axes, Term | None], Term]] = 
 
 def reduced_dtype(ufunc: np.ufunc, x: Tracer, dtype: Any, out: Any = None) -> DType:
     """The dtype that a reduction computes in. Small integers are summed in 64 bits."""
-    target = destination(out)
+    target = target_of(out)
     kinds: Any = (None if target is None else target.dtype, x.dtype, None)
     options: dict[str, Any] = {} if dtype is None else {"signature": (as_dtype(dtype), None, None)}
     with numpy_rules():
@@ -146,11 +147,11 @@ def reduce(
         require_elements(values, axes, text)
     result = _METHODS[ufunc](ufunc, values, axes, mask and stretched(mask, values))
     if has_initial:
-        start = converted(weak_operand(initial), dtype)
+        start = as_term(weak_operand(initial), dtype)
         if start.value.rank:
             raise blamed(TypingError, "initial must be a scalar")
-        result = term(operand(call_ufunc(ufunc, array(start.value), array(result.value))).value)
-    return delivered(squeezed(result, axes, keepdims), out, order_of(x))
+        result = result_of(ufunc, array(start.value), array(result.value))
+    return delivered(squeezed(result, axes, keepdims).value, out, order_of(x), "unsafe")
 
 
 def _define_reduce(ufunc: np.ufunc) -> None:

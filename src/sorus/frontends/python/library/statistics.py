@@ -7,8 +7,8 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionZeroDivisionError, TypingError
 from sorus.frontends.python.library import terms
-from sorus.frontends.python.library.operands import as_axes, as_dtype, operand
-from sorus.frontends.python.library.promotion import converted, order_of, weak_operand
+from sorus.frontends.python.library.operands import as_axes, as_dtype, delivered, operand
+from sorus.frontends.python.library.promotion import as_term, order_of, weak_operand
 from sorus.frontends.python.library.reductions import (
     ABSENT,
     Axes,
@@ -19,7 +19,7 @@ from sorus.frontends.python.library.reductions import (
 )
 from sorus.frontends.python.library.registry import implements, method
 from sorus.frontends.python.library.terms import cast, check, differs, size_as, term
-from sorus.frontends.python.library.ufuncs import delivered, fitted, mask_of
+from sorus.frontends.python.library.ufuncs import fitted, mask_of
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Tracer, array_or_scalar
 from sorus.ir.dtypes import FLOATS, DType, accumulator, f64, i64
@@ -50,7 +50,7 @@ class _Sample(NamedTuple):
 
     def deliver(self, result: Term, out: Any, keepdims: Any) -> Any:
         result = squeezed(cast(result, self.result_dtype), self.axes, keepdims)
-        return delivered(result, out, order_of(self.source))
+        return delivered(result.value, out, order_of(self.source), "unsafe")
 
 
 def _sample(a: Any, axis: Any, dtype: Any, where: Any, skips_nan: bool) -> _Sample:
@@ -107,10 +107,10 @@ def _define_spread(name: str) -> Any:
         if mean is ABSENT or mean is None:
             centre = sample.mean(values)
         else:
-            centre = fitted(converted(weak_operand(mean), wide), values.value.shape)
+            centre = fitted(as_term(weak_operand(mean), wide), values.value.shape)
         deviations = sample.masked(values - centre)
         if has_ddof:
-            freedom = cast(sample.size(f64) - converted(weak_operand(ddof), f64), wide)
+            freedom = cast(sample.size(f64) - as_term(weak_operand(ddof), f64), wide)
             total = along(P.reduce_sum, deviations * deviations, sample.axes)
             result = total / apply(P.maximum, freedom, 0)
             if name.startswith("nan") and sample.source.dtype in FLOATS:

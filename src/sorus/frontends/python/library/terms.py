@@ -12,7 +12,6 @@ from sorus.ir import core, dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, DType, accumulator, boolean, extremes
 from sorus.ir.graph import Value
-from sorus.ir.primitive import Message
 from sorus.primitives.rules import Term, apply
 
 
@@ -94,18 +93,13 @@ def bounds(x: Term) -> tuple[float, float]:
     return extremes(x.value.dtype) if size is None else dims.bounds(size)
 
 
-def require_zero(dim: Dim, kind: type[ExecutionError], *text: str | Dim) -> None:
-    """Fail when this line runs, never sooner: it may lie in a branch that is not taken."""
-    if dim != 0:
-        message: Message = (kind, *text)
-        ops().emit_all(P.require, [], {"zero": dim, "message": message})
-
-
 def check(holds: Term, kind: type[ExecutionError], text: str) -> None:
-    """Fail at run time unless every element is true."""
+    """Fail unless every element is true. That happens when the line runs and never sooner, since
+    it may lie in a branch that is not taken."""
     size = size_of(holds)
     if size is not None:
-        require_zero(dims.ifzero(size, 1, 0), kind, text)
+        if (is_false := dims.ifzero(size, 1, 0)) != 0:
+            holds.ops.emit_all(P.require, [], {"zero": is_false, "message": (kind, text)})
         return
     builder, flag = holds.ops, holds.value
     if flag.rank:

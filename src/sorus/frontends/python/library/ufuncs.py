@@ -11,10 +11,10 @@ import numpy as np
 from sorus.errors import TypingError
 from sorus.executable.interface import Form
 from sorus.frontends.python.library import terms
-from sorus.frontends.python.library.operands import as_dtype, operand
+from sorus.frontends.python.library.operands import as_dtype, delivered, destination, operand
 from sorus.frontends.python.library.promotion import (
     Operand,
-    converted,
+    as_term,
     kind_of,
     numpy_rules,
     order_of,
@@ -22,8 +22,8 @@ from sorus.frontends.python.library.promotion import (
 )
 from sorus.frontends.python.library.registry import dispatch, full_name, implements, operator_method
 from sorus.frontends.python.library.terms import cast, term
-from sorus.frontends.python.trace import blamed, ops, unsupported
-from sorus.frontends.python.tracer import Order, Tracer, array, array_or_scalar, supported_dtype
+from sorus.frontends.python.trace import blamed, ops
+from sorus.frontends.python.tracer import Order, Tracer, array, supported_dtype
 from sorus.ir.dims import Shape
 from sorus.ir.dtypes import DType, boolean
 from sorus.ir.primitive import Primitive
@@ -36,7 +36,7 @@ Converter: TypeAlias = Callable[[Sequence[Operand], Sequence[DType]], list[Term]
 
 
 def convert_each(operands: Sequence[Operand], dtypes: Sequence[DType]) -> list[Term]:
-    return [converted(x, supported_dtype(dtype)) for x, dtype in zip(operands, dtypes, strict=True)]
+    return [as_term(x, supported_dtype(dtype)) for x, dtype in zip(operands, dtypes, strict=True)]
 
 
 def define(name: str, loop: Loop, convert: Converter = convert_each) -> None:
@@ -84,21 +84,13 @@ def _outputs(ufunc: np.ufunc, args: Sequence[Any], out: Any) -> list[Tracer | No
         given = list(out) if isinstance(out, tuple) else [out]
         if len(given) != ufunc.nout:
             raise blamed(TypingError, f"out must be a tuple of {ufunc.nout} arrays")
-    return [destination(x) for x in given] + [None] * (ufunc.nout - len(given))
+    return [target_of(x) for x in given] + [None] * (ufunc.nout - len(given))
 
 
-def destination(out: Any) -> Tracer | None:
-    """What was given as `out`, if it can be written to."""
-    if isinstance(out, tuple) and len(out) == 1:
-        (out,) = out
-    if out is None or (isinstance(out, Tracer) and out.form is Form.ARRAY):
-        return out
-    if isinstance(out, np.ndarray):
-        raise unsupported(
-            "a traced result can't be written to this array, which is not traced. Pass the array "
-            "as an argument, or assign the result to a name"
-        )
-    raise blamed(TypingError, "out must be an array")
+def target_of(out: Any) -> Tracer | None:
+    """The array that was given as `out`, if one was."""
+    (out,) = out if isinstance(out, tuple) else (out,)
+    return None if out is None else destination(out)
 
 
 def mask_of(where: Any) -> Term | None:
@@ -124,7 +116,7 @@ def _run(
     results = []
     for result, out in zip(computed if len(outs) > 1 else [computed], outs, strict=True):
         if out is None:
-            results.append(array_or_scalar(result.value, order))
+            results.append(delivered(result.value, None, order))
             continue
         new = cast(result, out.dtype)
         new = terms.where(mask, new, term(out.value)) if mask else new
@@ -142,25 +134,12 @@ def fitted(x: Term, shape: Shape) -> Term:
     return Term(x.ops, x.ops.broadcast(x.value, shape))
 
 
-def delivered(result: Term, out: Any, order: Order = Order.DENSE, casting: Any = "unsafe") -> Any:
-    """The result of a function that is no ufunc, in `out` if that is given."""
-    target = destination(out)
-    if target is None:
-        return array_or_scalar(result.value, order)
-    if not np.can_cast(result.value.dtype, target.dtype, casting):
-        text = f"can't cast {result.value.dtype} to out's {target.dtype} by the rule {casting!r}"
-        raise blamed(TypingError, text)
-    shape = result.value.shape
-    if len(shape) != target.ndim:
-        raise blamed(TypingError, f"out is {target.describe()}, but the result has {list(shape)}")
-    for have, want in zip(shape, target.dims, strict=True):
-        ops().require_zero(have - want, ("out has an axis of size ", want, ", not ", have))
-    target.write(ops().reshape(cast(result, target.dtype).value, target.dims))
-    return target
-
-
 def call_ufunc(ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
     return dispatch(ufunc, full_name(ufunc), args, options)
+
+
+def result_of(ufunc: np.ufunc, *args: Any) -> Term:
+    return term(operand(call_ufunc(ufunc, *args)).value)
 
 
 def by_kind(usual: Loop, *, bools: Loop | None = None, integers: Loop | None = None) -> Loop:
