@@ -6,7 +6,7 @@ subgraphs, which see every value defined before the node.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -226,6 +226,8 @@ class Function:
     name: str
     graph: Graph
     result_types: tuple[TensorType, ...]
+    #: The functions that transforms have made from this one, by what was asked of them.
+    derived: dict[Hashable, Function] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

@@ -1,17 +1,27 @@
 """Matrix products, convolution, pooling and attention: the operations with loops of their own."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
-from sorus.ir.dtypes import FLOATS, NUMBERS, Array, DType, accumulator, extremes
-from sorus.ir.primitive import Checks, Fusion, Primitive, Sample, describe
+from sorus.ir.dtypes import FLOATS, NUMBERS, Array, DType, accumulator, extremes, i32
+from sorus.ir.graph import Value
+from sorus.ir.primitive import PRIMITIVES, Checks, Fusion, Primitive, Sample, describe
 from sorus.ir.types import TensorType
+from sorus.primitives import elementwise as E
+from sorus.primitives import movement as M
 from sorus.primitives.movement import padded
-from sorus.primitives.shapes import implicit_broadcast
+from sorus.primitives.reduction import reduce_min, reduce_sum
+from sorus.primitives.rules import Batch, Term, apply, move_axis, over_leading_axes, zeros
+from sorus.primitives.shapes import implicit_broadcast, with_size
+
+if TYPE_CHECKING:
+    from sorus.primitives.ops import Ops
 
 
 def _product_shape(checks: Checks, a: Shape, b: Shape) -> Shape:
@@ -24,6 +34,21 @@ def _widened(x: Array) -> Array:
     return x.astype(accumulator(x.dtype), copy=False)
 
 
+def _matmul_gradient(ops: Ops, g: Value, result: Value, a: Value, b: Value) -> list[Value]:
+    swapped = ops.swap_last_axes
+
+    def rows(x: Value) -> Value:
+        return ops.reshape(x, (dims.product(x.shape[:-1]), x.shape[-1]))
+
+    def summed_over_rows(x: Value, y: Value, target: Value) -> Value:
+        # For one matrix, the batch is just more rows, and needs no sum of its own.
+        if dims.product(target.shape[:-2]) == 1:
+            x, y = rows(x), rows(y)
+        return ops.emit(matmul, swapped(x), y)
+
+    return [summed_over_rows(swapped(g), swapped(b), a), summed_over_rows(a, g, b)]
+
+
 matmul = Primitive(
     "matmul",
     ("a", "b"),
@@ -31,6 +56,8 @@ matmul = Primitive(
     lambda a, b: np.matmul(_widened(a), _widened(b)).astype(a.dtype),
     dtypes=NUMBERS,
     fusion=Fusion.ANCHOR,
+    gradient=_matmul_gradient,
+    batching=over_leading_axes,
     flops=lambda a, b, result: 2 * result.size * a.shape[-1],
     samples=[
         Sample([(13, 21), (21, 35)]),
@@ -84,6 +111,27 @@ def _windows(
     return view[tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))]
 
 
+def _window_places(ops: Ops, count: Dim, size: Dim, stride: int, dilation: int) -> Value:
+    """For each element of a window and each window, its index along one padded axis."""
+    within = ops.apply(E.mul, ops.unsqueeze(ops.emit(M.iota, size=size), [1]), dilation)
+    return ops.apply(E.add, within, ops.apply(E.mul, ops.emit(M.iota, size=count), stride))
+
+
+def _patches(
+    ops: Ops, x: Value, filler: float, counts: Shape, window: Shape, attrs: dict[str, Any]
+) -> list[Value]:
+    """Padded `x`, and then what each gather makes of it. The last has the axes N, C, and for each
+    spatial axis, the place in the window and the window."""
+    low, high = (0, 0, *attrs["low"]), (0, 0, *attrs["high"])
+    stages = [ops.emit(M.pad, x, ops.scalar(filler, x.dtype), low=low, high=high)]
+    axes = zip(counts, window, attrs["strides"], attrs["dilations"], strict=True)
+    for axis, spacing in enumerate(axes):
+        stages.append(
+            ops.emit(M.gather, stages[-1], _window_places(ops, *spacing), axis=2 + 2 * axis)
+        )
+    return stages
+
+
 def _conv_type(
     checks: Checks, x: TensorType, w: TensorType, *, groups: int, **window: Any
 ) -> TensorType:
@@ -105,6 +153,65 @@ def _conv(x: Array, w: Array, *, groups: int, **window: Any) -> Array:
     return np.moveaxis(np.concatenate(parts, -1), -1, 1).astype(x.dtype)
 
 
+def _conv_gradient(
+    ops: Ops, g: Value, result: Value, x: Value, w: Value, *, groups: int, **attrs: Any
+) -> list[Value | None]:
+    if 0 in (x.type.size, w.type.size):
+        return [None, None]
+    (count, _, *counts), (filters, channels, *window) = g.shape, w.shape
+    spatial, per_group = len(window), filters // groups
+    ones, none = (1,) * spatial, (0,) * spatial
+
+    # For `x`: spread `g` out by the strides, and convolve it with the filters turned around.
+    reach = [(size - 1) * step for size, step in zip(window, attrs["dilations"], strict=True)]
+    seen = [size + more for size, more in zip(x.shape[2:], reach, strict=True)]
+    room = map(dims.total, zip(attrs["low"], seen, attrs["high"], strict=True))
+    spread = zeros(ops, TensorType(g.dtype, (count, filters, *room)))
+    spread = ops.emit(
+        M.update_slice, spread, g, starts=(0, 0, *reach), steps=(1, 1, *attrs["strides"])
+    )
+    spread = ops.emit(
+        M.slice_,
+        spread,
+        starts=(0, 0, *attrs["low"]),
+        shape=(count, filters, *seen),
+        steps=(1, 1, *ones),
+    )
+    turned = move_axis(ops, ops.reshape(w, (groups, per_group, channels, *window)), 1, 2)
+    turned = ops.reshape(turned, (groups * channels, per_group, *window))
+    for axis, size in enumerate(window, 2):
+        turned = ops.slice_axis(turned, axis, size - 1, size, -1)
+    by_x = ops.emit(
+        conv, spread, turned, **attrs | {"strides": ones, "low": none, "high": none}, groups=groups
+    )
+
+    # For `w`: one matrix product for each group, over the batch and all windows.
+    patches = _patches(ops, x, 0, tuple(counts), tuple(window), attrs)[-1]
+    patches = ops.transpose(patches, [1, *range(2, patches.rank, 2), 0, *range(3, patches.rank, 2)])
+    depth = count * dims.product(counts)
+    patches = ops.reshape(patches, (groups, channels * dims.product(window), depth))
+    rows = ops.reshape(move_axis(ops, g, 0, 1), (groups, per_group, depth))
+    return [by_x, ops.reshape(ops.emit(matmul, rows, ops.swap_last_axes(patches)), w.shape)]
+
+
+def _batch_as_images(ops: Ops, batch: Batch, x: Value, *rest: Value, **attrs: Any) -> Value:
+    images = ops.reshape(x, (batch.size * x.shape[1], *x.shape[2:]))
+    result = ops.emit(batch.op, images, *rest, **attrs)
+    return ops.reshape(result, (*x.shape[:2], *result.shape[1:]))
+
+
+def _conv_batching(ops: Ops, batch: Batch, x: Value, w: Value, **attrs: Any) -> Value | None:
+    if not batch.flags[1]:
+        return _batch_as_images(ops, batch, x, w, **attrs)
+    if not isinstance(batch.size, int) or batch.size == 0:
+        return None  # The batch becomes more groups, and their number is fixed.
+    (x,) = batch.filled(ops, [x])
+    x = ops.reshape(move_axis(ops, x, 0, 1), (x.shape[1], batch.size * x.shape[2], *x.shape[3:]))
+    filters = ops.reshape(w, (batch.size * w.shape[1], *w.shape[2:]))
+    result = ops.emit(conv, x, filters, **attrs | {"groups": attrs["groups"] * batch.size})
+    return move_axis(ops, ops.reshape(result, (x.shape[0], *w.shape[:2], *result.shape[2:])), 1, 0)
+
+
 def _window(rank: int, stride: int, dilation: int, low: int, high: int) -> dict[str, Any]:
     amounts = zip(_WINDOW_ATTRS, (stride, dilation, low, high), strict=True)
     return {name: (amount,) * rank for name, amount in amounts}
@@ -119,6 +226,8 @@ conv = Primitive(
     attrs=(*_WINDOW_ATTRS, "groups"),
     dtypes=FLOATS,
     fusion=Fusion.ANCHOR,
+    gradient=_conv_gradient,
+    batching=_conv_batching,
     flops=lambda x, w, result, **_: 2 * result.size * dims.product(w.shape[1:]),
     samples=[
         Sample([(2, 3, 9, 8), (5, 3, 3, 2)], _window(2, 2, 1, 1, 2) | {"groups": 1}),
@@ -146,12 +255,37 @@ def _pool(x: Array, *, reduction: str, **window: Any) -> Array:
     return np.asarray(combine(patches, tuple(range(x.ndim, patches.ndim)))).astype(x.dtype)
 
 
+def _pool_gradient(
+    ops: Ops, g: Value, result: Value, x: Value, *, reduction: str, window: Shape, **attrs: Any
+) -> list[Value]:
+    stages = _patches(ops, x, pool_filler(reduction, x.dtype), g.shape[2:], window, attrs)
+    patches = Term(ops, stages[-1])
+    within = tuple(range(2, stages[-1].rank, 2))
+    g = ops.unsqueeze(g, within)
+    if reduction == "max":
+        # The first of equal elements takes it all, as in PyTorch and JAX.
+        size = dims.evaluate(dims.product(window), {})
+        order = ops.reshape(ops.emit(M.iota, size=size), [n for side in window for n in (side, 1)])
+        rank = Term(ops, ops.cast(order, i32))
+        largest = patches.equals(Term(ops, ops.unsqueeze(result, within)))
+        chosen = apply(E.where, largest | apply(E.not_equal, patches, patches), rank, size)
+        g = ops.apply(E.where, rank.equals(chosen.emit(reduce_min, axes=within)).value, g, 0)
+    g = ops.broadcast(g, patches.value.shape)
+    for stage in reversed(stages[1:]):
+        assert stage.node is not None
+        source, places = stage.node.inputs
+        g = ops.emit(M.scatter, zeros(ops, source.type), places, g, **stage.node.attrs, add=True)
+    return [ops.emit(M.slice_, g, starts=(0, 0, *attrs["low"]), shape=x.shape, steps=(1,) * x.rank)]
+
+
 pool = Primitive(
     "pool",
     ("x",),
     _pool_type,
     _pool,
     attrs=("reduction", "window", *_WINDOW_ATTRS),
+    gradient=_pool_gradient,
+    batching=_batch_as_images,
     dtypes=NUMBERS,
     fusion=Fusion.ANCHOR,
     samples=[
@@ -177,6 +311,35 @@ def _attention(q: Array, k: Array, v: Array, *bias: Array, scale: float) -> Arra
     return np.asarray(weights / weights.sum(-1, keepdims=True) @ _widened(v), q.dtype)
 
 
+def _attention_gradient(
+    ops: Ops, g: Value, result: Value, q: Value, k: Value, v: Value, *bias: Value, scale: float
+) -> list[Value]:
+    def product(a: Value, b: Value) -> Value:
+        return ops.emit(matmul, a, b)
+
+    dtype, swapped = g.dtype, ops.swap_last_axes
+    g, result, q, k, v = (ops.cast(x, accumulator(dtype)) for x in (g, result, q, k, v))
+    scores = ops.apply(E.mul, product(q, swapped(k)), scale)
+    for term in bias:
+        scores = ops.apply(E.add, scores, ops.cast(term, scores.dtype))
+    # By name, since softmax is built on `Ops`, which is built on this file.
+    weights = ops.emit(PRIMITIVES["softmax"], scores, axes=(scores.rank - 1,))
+    expected = ops.emit(reduce_sum, ops.apply(E.mul, g, result), axes=(g.rank - 1,))
+    by_weights = ops.reshape(product(g, swapped(v)), with_size(g.shape, g.rank - 1, k.shape[-2]))
+    by_scores = ops.apply(E.mul, weights, ops.apply(E.sub, by_weights, expected))
+    by_q = ops.apply(E.mul, product(by_scores, k), scale)
+    by_k = ops.apply(E.mul, product(swapped(by_scores), q), scale)
+    cotangents = [by_q, by_k, product(swapped(weights), g), *[by_scores] * len(bias)]
+    return [ops.cast(cotangent, dtype) for cotangent in cotangents]
+
+
+def _attention_batching(ops: Ops, batch: Batch, *inputs: Value, scale: float) -> Value:
+    # A bias can't add axes to the scores, so the queries bring the batch.
+    inputs = (*batch.filled(ops, inputs[:1]), *inputs[1:])
+    aligned = batch._replace(flags=(True, *batch.flags[1:])).aligned(ops, inputs)
+    return ops.emit(attention, *aligned, scale=scale)
+
+
 #: softmax(q @ kᵀ * scale + bias) @ v, with keys and values one to a row.
 attention = Primitive(
     "attention",
@@ -185,6 +348,8 @@ attention = Primitive(
     _attention,
     attrs=("scale",),
     dtypes=FLOATS,
+    gradient=_attention_gradient,
+    batching=_attention_batching,
     flops=lambda q, k, v, *rest, scale: (
         2 * dims.product(rest[-1].shape[:-1]) * k.shape[-2] * (k.shape[-1] + v.shape[-1])
     ),

@@ -20,7 +20,9 @@ MAX_CALL_DEPTH = 2000
 TOO_DEEP = f"calls are nested more than {MAX_CALL_DEPTH} deep"
 
 
-def _match(checks: Checks, values: Sequence[Value], types: Sequence[TensorType], what: str) -> None:
+def match_types(
+    checks: Checks, values: Sequence[Value], types: Sequence[TensorType], what: str
+) -> None:
     agree = len(values) == len(types) and all(
         value.type.agrees_with(type_) for value, type_ in zip(values, types, strict=True)
     )
@@ -34,7 +36,7 @@ def _if_type(
     checks.that(condition.agrees_with(_FLAG), "the condition must be a bool scalar")
     checks.that(not then.params and not otherwise.params, "branches have no parameters")
     types = tuple(TensorType(value.dtype, value.shape) for value in then.results)
-    _match(checks, otherwise.results, types, "the results of the second branch")
+    match_types(checks, otherwise.results, types, "the results of the second branch")
     return types
 
 
@@ -51,8 +53,8 @@ def _while_type(
     checks: Checks, condition: TensorType, *state: TensorType, body: Graph
 ) -> tuple[TensorType, ...]:
     checks.that(condition.agrees_with(_FLAG), "the condition must be a bool scalar")
-    _match(checks, body.params, state, "the parameters of the body")
-    _match(checks, body.results, (_FLAG, *state), "the results of the body")
+    match_types(checks, body.params, state, "the parameters of the body")
+    match_types(checks, body.results, (_FLAG, *state), "the results of the body")
     return tuple(TensorType(type_.dtype, type_.shape) for type_ in state)
 
 
@@ -80,8 +82,8 @@ def _for_type(
 ) -> tuple[TensorType, ...]:
     checks.that(dims.symbol_name(index) is not None, "the index must be a bare symbol")
     checks.shape([count])
-    _match(checks, body.params, state, "the parameters of the body")
-    _match(checks, body.results, state, "the results of the body")
+    match_types(checks, body.params, state, "the parameters of the body")
+    match_types(checks, body.results, state, "the results of the body")
     return tuple(TensorType(type_.dtype, type_.shape) for type_ in state)
 
 
@@ -107,7 +109,7 @@ for_ = Primitive(
 
 
 def _call_type(checks: Checks, *arguments: TensorType, callee: Function) -> tuple[TensorType, ...]:
-    _match(checks, callee.graph.params, arguments, f"the parameters of {callee.name}")
+    match_types(checks, callee.graph.params, arguments, f"the parameters of {callee.name}")
     return callee.result_types
 
 
@@ -123,8 +125,8 @@ call = Primitive(
 )
 
 
-def _fused_type(checks: Checks, *inputs: TensorType, body: Graph) -> tuple[TensorType, ...]:
-    _match(checks, body.params, inputs, "the parameters of the body")
+def body_type(checks: Checks, *inputs: TensorType, body: Graph) -> tuple[TensorType, ...]:
+    match_types(checks, body.params, inputs, "the parameters of the body")
     return tuple(TensorType(value.dtype, value.shape) for value in body.results)
 
 
@@ -132,7 +134,7 @@ def _fused_type(checks: Checks, *inputs: TensorType, body: Graph) -> tuple[Tenso
 fused = Primitive(
     "fused",
     ("inputs*",),
-    _fused_type,
+    body_type,
     lambda *inputs, body: body(*inputs),
     regions=("body",),
     isolated=True,

@@ -1,7 +1,9 @@
 """Operations that move, select or count elements, and do no arithmetic on them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,9 +11,23 @@ from sorus.errors import ExecutionIndexError
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import INTEGERS, Array, i64
+from sorus.ir.graph import Value
 from sorus.ir.primitive import Checks, Fusion, Message, Primitive, Sample, describe, failure
 from sorus.ir.types import TensorType
+from sorus.primitives import elementwise as E
+from sorus.primitives.rules import (
+    Batch,
+    Cotangent,
+    Sparse,
+    along_next_axes,
+    is_zero,
+    move_axis,
+    zeros,
+)
 from sorus.primitives.shapes import aligned, check_axes, with_size
+
+if TYPE_CHECKING:
+    from sorus.primitives.ops import Ops
 
 
 def _view(
@@ -20,6 +36,8 @@ def _view(
     type_rule: Callable[..., TensorType],
     reference: Callable[..., Array],
     samples: Sequence[Sample],
+    gradient: Callable[..., Sequence[Cotangent]],
+    batching: Callable[..., Value],
 ) -> Primitive:
     return Primitive(
         name,
@@ -29,6 +47,8 @@ def _view(
         attrs=attrs,
         fusion=Fusion.VIEW,
         symbolic=reference,
+        gradient=gradient,
+        batching=batching,
         samples=samples,
     )
 
@@ -46,6 +66,8 @@ reshape = _view(
     _reshape_type,
     lambda x, *, shape: x.reshape(shape),
     [Sample([(2, 3, 4)], {"shape": (6, 4)}), Sample([(0, 3)], {"shape": (5, 0)})],
+    gradient=lambda ops, g, result, x, *, shape: [ops.reshape(g, x.shape)],
+    batching=lambda ops, batch, x, *, shape: ops.reshape(x, (batch.size, *shape)),
 )
 
 
@@ -60,6 +82,10 @@ transpose = _view(
     _transpose_type,
     lambda x, *, perm: x.transpose(perm),
     [Sample([(11, 19)], {"perm": (1, 0)}), Sample([(2, 3, 4, 5)], {"perm": (0, 2, 1, 3)})],
+    gradient=lambda ops, g, result, x, *, perm: [
+        ops.transpose(g, [perm.index(axis) for axis in range(x.rank)])
+    ],
+    batching=lambda ops, batch, x, *, perm: ops.transpose(x, [0, *(axis + 1 for axis in perm)]),
 )
 
 
@@ -72,6 +98,11 @@ def _broadcast_type(checks: Checks, x: TensorType, *, shape: Shape) -> TensorTyp
     return TensorType(x.dtype, shape)
 
 
+def _broadcast_batching(ops: Ops, batch: Batch, x: Value, *, shape: Shape) -> Value:
+    x = ops.reshape(x, (batch.size, *aligned(x.shape[1:], len(shape))))
+    return ops.broadcast(x, (batch.size, *shape))
+
+
 #: Whether a symbolic size is 1, and so stretches, is decided at run time.
 broadcast = _view(
     "broadcast",
@@ -79,6 +110,8 @@ broadcast = _view(
     _broadcast_type,
     lambda x, *, shape: np.broadcast_to(x, shape),
     [Sample([(3, 1)], {"shape": (2, 3, 10)}), Sample([(1,)], {"shape": (0,)})],
+    gradient=lambda ops, g, result, x, *, shape: [g],
+    batching=_broadcast_batching,
 )
 
 
@@ -104,6 +137,27 @@ def _slice(x: Array, *, starts: Sequence[int], shape: Sequence[int], steps: Sequ
     return x
 
 
+def _slice_gradient(
+    ops: Ops, g: Value, result: Value, x: Value, *, shape: Shape, **place: Any
+) -> list[Cotangent]:
+    if shape == x.shape:
+        return [ops.emit(slice_, g, shape=shape, **place)]  # At most a reversal.
+
+    def add_to(total: Value) -> Value:
+        part = ops.emit(slice_, total, shape=shape, **place)
+        return ops.emit(
+            update_slice, total, g if is_zero(part) else ops.emit(E.add, part, g), **place
+        )
+
+    return [Sparse(add_to)]
+
+
+def _slice_batching(
+    ops: Ops, batch: Batch, x: Value, *, starts: Shape, shape: Shape, steps: tuple[int, ...]
+) -> Value:
+    return ops.emit(slice_, x, starts=(0, *starts), shape=(batch.size, *shape), steps=(1, *steps))
+
+
 #: On each axis, `shape` elements from `starts`, `steps` apart. Nothing is clamped.
 slice_ = _view(
     "slice",
@@ -114,6 +168,8 @@ slice_ = _view(
         Sample([(5, 30)], {"starts": (1, 2), "shape": (3, 20), "steps": (1, 1)}),
         Sample([(5, 30)], {"starts": (4, 29), "shape": (3, 10), "steps": (-2, -3)}),
     ],
+    gradient=_slice_gradient,
+    batching=_slice_batching,
 )
 
 
@@ -130,6 +186,21 @@ def _update_slice(x: Array, update: Array, *, starts: Sequence[int], steps: Sequ
     return result
 
 
+def _update_slice_gradient(
+    ops: Ops, g: Value, result: Value, x: Value, update: Value, **place: Any
+) -> list[Cotangent]:
+    part = ops.emit(slice_, g, shape=update.shape, **place)
+    return [ops.emit(update_slice, g, zeros(ops, update.type), **place), part]
+
+
+def _update_slice_batching(
+    ops: Ops, batch: Batch, *inputs: Value, starts: Shape, steps: tuple[int, ...]
+) -> Value:
+    return ops.emit(
+        update_slice, *batch.filled(ops, inputs), starts=(0, *starts), steps=(1, *steps)
+    )
+
+
 #: `x` with `update` in the place of a slice. It happens in place when `x` has no later use.
 update_slice = Primitive(
     "update_slice",
@@ -137,6 +208,9 @@ update_slice = Primitive(
     _update_slice_type,
     _update_slice,
     attrs=("starts", "steps"),
+    updates=True,
+    gradient=_update_slice_gradient,
+    batching=_update_slice_batching,
     samples=[
         Sample([(5, 30), (3, 20)], {"starts": (1, 2), "steps": (1, 1)}),
         Sample([(5, 30), (3, 10)], {"starts": (4, 29), "steps": (-2, -3)}),
@@ -159,6 +233,15 @@ def _concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
+def _concat_gradient(ops: Ops, g: Value, result: Value, *parts: Value, axis: int) -> list[Value]:
+    start: Dim = 0
+    cotangents = []
+    for part in parts:
+        cotangents.append(ops.slice_axis(g, axis, start, part.shape[axis]))
+        start += part.shape[axis]
+    return cotangents
+
+
 concat = Primitive(
     "concat",
     ("first", "rest*"),
@@ -166,6 +249,8 @@ concat = Primitive(
     _concat,
     attrs=("axis",),
     symbolic=_concat,
+    gradient=_concat_gradient,
+    batching=along_next_axes,
     samples=[Sample([(2, 9), (2, 0), (2, 3)], {"axis": 1}), Sample([(1, 4), (3, 4)], {"axis": 0})],
 )
 
@@ -186,12 +271,33 @@ def padded(x: Array, value: Any, *, low: Sequence[int], high: Sequence[int]) -> 
     return result
 
 
+def _pad_gradient(
+    ops: Ops, g: Value, result: Value, x: Value, value: Value, *, low: Shape, high: Shape
+) -> list[Cotangent]:
+    border, inside = _update_slice_gradient(ops, g, result, g, x, starts=low, steps=(1,) * x.rank)
+    return [inside, border]
+
+
+def _pad_batching(
+    ops: Ops, batch: Batch, x: Value, value: Value, *, low: Shape, high: Shape
+) -> Value:
+    (x,) = batch.filled(ops, [x])
+    low, high = (0, *low), (0, *high)
+    if not batch.flags[1]:
+        return ops.emit(pad, x, value, low=low, high=high)
+    shape = tuple(map(dims.total, zip(low, x.shape, high, strict=True)))
+    canvas = ops.broadcast(ops.unsqueeze(value, range(1, x.rank)), shape)
+    return ops.emit(update_slice, canvas, x, starts=low, steps=(1,) * x.rank)
+
+
 pad = Primitive(
     "pad",
     ("x", "value"),
     _pad_type,
     padded,
     attrs=("low", "high"),
+    gradient=_pad_gradient,
+    batching=_pad_batching,
     samples=[
         Sample([(2, 3, 9), ()], {"low": (0, 1, 2), "high": (1, 0, 3)}),
         Sample([(0,), ()], {"low": (1,), "high": (1,)}),
@@ -227,6 +333,32 @@ def _gather_sizes(x: Array, indices: Array, *, axis: int) -> Array | None:
     return np.take(x, indices.astype(i64), axis) if valid else None
 
 
+def _gather_gradient(
+    ops: Ops, g: Value, result: Value, x: Value, indices: Value, *, axis: int
+) -> list[Cotangent]:
+    return [Sparse(lambda total: ops.emit(scatter, total, indices, g, axis=axis, add=True)), None]
+
+
+def _merged_with_batch(ops: Ops, x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
+    """Batched `x` with its batch merged into `axis`, and batched `indices` into that."""
+    count, size = x.shape[0], x.shape[axis + 1]
+    # This gather wraps negative indices, and fails on bad ones in the words of the first.
+    places = ops.reshape(ops.emit(iota, size=size), (*(1,) * axis, size))
+    places = ops.reshape(ops.emit(gather, places, indices, axis=axis), indices.shape)
+    starts = ops.apply(E.mul, ops.emit(iota, size=count), ops.sizes([size], ()))
+    places = ops.apply(E.add, places, ops.unsqueeze(starts, range(1, indices.rank)))
+    shape = with_size(x.shape[1:], axis, count * size)
+    return ops.reshape(move_axis(ops, x, 0, axis), shape), places
+
+
+def _gather_batching(ops: Ops, batch: Batch, x: Value, indices: Value, *, axis: int) -> Value:
+    if not batch.flags[1]:
+        return ops.emit(gather, x, indices, axis=axis + 1)
+    if batch.flags[0]:
+        x, indices = _merged_with_batch(ops, x, indices, axis)
+    return move_axis(ops, ops.emit(gather, x, indices, axis=axis), axis, 0)
+
+
 #: NumPy's `take`: a negative index counts from the end, and one out of range is an error.
 gather = Primitive(
     "gather",
@@ -237,6 +369,8 @@ gather = Primitive(
     free_inputs=("indices",),
     may_fail=True,
     symbolic=_gather_sizes,
+    gradient=_gather_gradient,
+    batching=_gather_batching,
     samples=[
         Sample([(5, 19), (2, 2)], {"axis": 0}, {1: np.array([[4, -5], [0, -1]])}),
         Sample([(2, 5, 3), ()], {"axis": 1}, {1: np.array(3, np.int32)}),
@@ -264,6 +398,45 @@ def _scatter(x: Array, indices: Array, updates: Array, *, axis: int, add: bool) 
     return result
 
 
+def _scatter_gradient(
+    ops: Ops,
+    g: Value,
+    result: Value,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    axis: int,
+    add: bool,
+) -> list[Cotangent]:
+    picked = ops.emit(gather, g, indices, axis=axis)
+    if add:
+        return [g, None, picked]
+    if indices.type.size != 1:
+        # Of updates to one place, only the last has any effect.
+        order = ops.reshape(ops.emit(iota, size=indices.type.size), indices.shape)
+        last = zeros(ops, TensorType(i64, (x.shape[axis],)))
+        last = ops.emit(scatter, last, indices, order, axis=0, add=False)
+        stays = ops.apply(E.equal, ops.emit(gather, last, indices, axis=0), order)
+        stays = ops.reshape(stays, indices.shape + (1,) * (x.rank - axis - 1))
+        picked = ops.apply(E.where, stays, picked, 0)
+    return [
+        ops.emit(scatter, g, indices, zeros(ops, updates.type), axis=axis, add=False),
+        None,
+        picked,
+    ]
+
+
+def _scatter_batching(ops: Ops, batch: Batch, *inputs: Value, axis: int, add: bool) -> Value:
+    x, indices, updates = batch.filled(ops, inputs)
+    if not batch.flags[1]:
+        return ops.emit(scatter, x, inputs[1], updates, axis=axis + 1, add=add)
+    merged, places = _merged_with_batch(ops, x, indices, axis)
+    merged = ops.emit(scatter, merged, places, move_axis(ops, updates, 0, axis), axis=axis, add=add)
+    shape = (*x.shape[1 : axis + 1], batch.size, *x.shape[axis + 1 :])
+    return move_axis(ops, ops.reshape(merged, shape), axis, 0)
+
+
 #: `x` with `updates` added to, or put in the place of, what `gather` would read. They are applied
 #: in order, so of equal indices the last one stays.
 scatter = Primitive(
@@ -272,6 +445,9 @@ scatter = Primitive(
     _scatter_type,
     _scatter,
     attrs=("axis", "add"),
+    updates=True,
+    gradient=_scatter_gradient,
+    batching=_scatter_batching,
     free_inputs=("indices",),
     may_fail=True,
     samples=[

@@ -15,6 +15,7 @@ from sorus.ir.types import TensorType
 from sorus.primitives import elementwise as E
 from sorus.primitives.ops import Ops
 from sorus.primitives.reduction import SAMPLES, reduce_max, reduce_sum, reduction_type
+from sorus.primitives.rules import Term, along_next_axes, apply, formula
 from sorus.primitives.shapes import check_axes
 
 Axes = tuple[int, ...]
@@ -25,10 +26,17 @@ def _composite(
     type_rule: Callable[..., TensorType],
     in_float64: Callable[..., Array],
     parts: Callable[..., Value],
+    gradient: Callable[..., Term] | None = None,
     **more_attrs: Any,
 ) -> Primitive:
     def decompose(ops: Ops, x: Value, **attrs: Any) -> Value:
         return ops.cast(parts(ops, ops.cast(x, accumulator(x.dtype)), **attrs), x.dtype)
+
+    def widened_gradient(*terms: Term, **attrs: Any) -> Term:
+        assert gradient is not None
+        ops, dtype = terms[0].ops, terms[0].value.dtype
+        wide = (Term(ops, ops.cast(term.value, accumulator(dtype))) for term in terms)
+        return Term(ops, ops.cast(gradient(*wide, **attrs).value, dtype))
 
     return Primitive(
         name,
@@ -38,6 +46,8 @@ def _composite(
         attrs=("axes", *more_attrs),
         dtypes=FLOATS,
         decompose=decompose,
+        gradient=formula(widened_gradient) if gradient else None,
+        batching=along_next_axes,
         samples=[Sample(sample.shapes, {**sample.attrs, **more_attrs}) for sample in SAMPLES],
     )
 
@@ -78,7 +88,22 @@ def _layer_norm_parts(ops: Ops, x: Value, *, axes: Axes, epsilon: float) -> Valu
     return ops.apply(E.mul, centred, ops.apply(E.div, 1, deviation))
 
 
+def _softmax_gradient(g: Term, result: Term, x: Term, *, axes: Axes) -> Term:
+    return result * (g - (g * result).emit(reduce_sum, axes=axes))
+
+
+def _layer_norm_gradient(g: Term, result: Term, x: Term, *, axes: Axes, epsilon: float) -> Term:
+    def mean(term: Term) -> Term:
+        return term.emit(reduce_mean, axes=axes)
+
+    centred = x - mean(x)
+    scale = 1 / apply(E.sqrt, mean(centred * centred) + epsilon)
+    return (g - mean(g) - result * mean(g * result)) * scale
+
+
 reduce_mean = _composite("reduce_mean", reduction_type, _mean, _mean_parts)
-softmax = _composite("softmax", _same_type, _softmax, _softmax_parts)
+softmax = _composite("softmax", _same_type, _softmax, _softmax_parts, _softmax_gradient)
 #: Zero mean and unit variance over `axes`. Scale and shift are separate nodes, which fuse with it.
-layer_norm = _composite("layer_norm", _same_type, _layer_norm, _layer_norm_parts, epsilon=1e-5)
+layer_norm = _composite(
+    "layer_norm", _same_type, _layer_norm, _layer_norm_parts, _layer_norm_gradient, epsilon=1e-5
+)

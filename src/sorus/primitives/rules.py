@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from sorus.ir.core import scalar_of
 from sorus.ir.dims import Dim
 from sorus.ir.graph import Value
-from sorus.ir.primitive import PRIMITIVES, Primitive
+from sorus.ir.primitive import PRIMITIVES, Fusion, Primitive
+from sorus.ir.types import TensorType
 
 if TYPE_CHECKING:
     from sorus.primitives.ops import Ops
@@ -26,6 +28,23 @@ Cotangent: TypeAlias = Value | Sparse | None
 def zero_gradient(ops: Ops, g: Any, result: Any, *inputs: Value, **attrs: Any) -> tuple[None, ...]:
     """For steps and constants. What depends on an input only through these is not active."""
     return (None,) * len(inputs)
+
+
+def zeros(ops: Ops, like: TensorType) -> Value:
+    return ops.broadcast(ops.scalar(0, like.dtype), like.shape)
+
+
+def is_zero(value: Value) -> bool:
+    """Whether `value` is a view of the number 0, as `zeros` makes."""
+    while value.node and value.node.op.fusion is Fusion.VIEW:
+        (value,) = value.node.inputs
+    return scalar_of(value) == 0
+
+
+def move_axis(ops: Ops, x: Value, source: int, destination: int) -> Value:
+    perm = [axis for axis in range(x.rank) if axis != source]
+    perm.insert(destination, source)
+    return ops.transpose(x, perm)
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[[Term, Term | float], Term]:
