@@ -59,16 +59,16 @@ def greatest(*sizes: Dim) -> Dim:
     return next((a for a in sizes if all(is_at_least(a, b) for b in sizes)), dims.maximum(*sizes))
 
 
-def require_zero(dim: Dim, kind: type[ExecutionError], *message: _Part) -> None:
+def expect_zero(dim: Dim, kind: type[ExecutionError], *message: _Part) -> None:
     """Raise `kind` unless `dim` is zero: now if it can't be, or else at run time."""
     if dims.ifzero(dim, 0, 1) == 1:
         raise blamed(kind, text_of(message))
     ops().require_zero(dim, (kind, *message))
 
 
-def require_at_least(a: Dim, b: Dim, kind: type[ExecutionError], *message: _Part) -> None:
+def expect_at_least(a: Dim, b: Dim, kind: type[ExecutionError], *message: _Part) -> None:
     if not is_at_least(a, b):
-        require_zero(dims.minimum(a - b, 0), kind, *message)
+        expect_zero(dims.minimum(a - b, 0), kind, *message)
 
 
 def from_start(index: Dim, size: Dim) -> Dim:

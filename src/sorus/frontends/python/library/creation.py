@@ -10,14 +10,14 @@ from sorus.errors import ExecutionValueError, ExecutionZeroDivisionError
 from sorus.executable.interface import Form
 from sorus.frontends.python.known import as_dim, concrete, known_dim
 from sorus.frontends.python.library import views
-from sorus.frontends.python.library.bounds import as_offset, greatest, require_zero
+from sorus.frontends.python.library.bounds import as_offset, expect_zero, greatest
 from sorus.frontends.python.library.operands import (
     as_axis,
     as_dtype,
     as_shape,
     assigned,
-    converted,
     operand,
+    stored,
 )
 from sorus.frontends.python.library.registry import implements, method
 from sorus.frontends.python.trace import blamed, ops
@@ -94,10 +94,10 @@ def array_(
 ) -> Tracer:
     copy = concrete(copy, "for the option copy")
     if not isinstance(object, Tracer) or object.form is not Form.ARRAY:
-        value = operand(object).value if dtype is None else converted(object, as_dtype(dtype))
+        value = operand(object).value if dtype is None else stored(object, as_dtype(dtype))
         result = views.fresh(value, _order(order))
     elif copy or (dtype is not None and as_dtype(dtype) != object.dtype):
-        value = object.value if dtype is None else converted(object, as_dtype(dtype))
+        value = object.value if dtype is None else stored(object, as_dtype(dtype))
         result = views.fresh(value, _order(order, object.order))
     elif (order or "K").upper() in "AK":
         result = object
@@ -147,10 +147,10 @@ def _count_of_range(start: Any, stop: Any, step: Any) -> Dim:
         as_bound = as_offset if known_dim(start) is None else as_dim
         length, stride = as_bound(stop) - as_bound(start), as_dim(step)
         is_zero = dims.ifzero(stride, 1, 0)
-        require_zero(is_zero, ExecutionZeroDivisionError, "the step of arange is zero")
+        expect_zero(is_zero, ExecutionZeroDivisionError, "the step of arange is zero")
         return greatest(-dims.floordiv(-length, stride), 0)
     builder = ops()
-    count = builder.emit(P.ceil, converted((stop - start) / step, f64))
+    count = builder.emit(P.ceil, stored((stop - start) / step, f64))
     is_finite = builder.apply(P.less, builder.emit(P.abs_, count), np.inf)
     message = ExecutionValueError, "the length of arange is not finite"
     builder.emit_all(P.assert_, [is_finite], {"message": message})
@@ -215,7 +215,7 @@ def linspace(
 def compare_with_diagonal(op: Any, rows: Dim, columns: Dim, k: Any) -> Value:
     """A matrix of `op(column, row + k)`."""
     builder = ops()
-    row = builder.apply(P.add, builder.emit(P.iota, size=rows), converted(k, i64))
+    row = builder.apply(P.add, builder.emit(P.iota, size=rows), stored(k, i64))
     return builder.apply(op, builder.emit(P.iota, size=columns), builder.reshape(row, (rows, 1)))
 
 

@@ -7,7 +7,7 @@ from sorus import primitives as P
 from sorus.errors import ExecutionIndexError, TypingError
 from sorus.executable.interface import Form
 from sorus.frontends.python.library import views
-from sorus.frontends.python.library.bounds import require_zero
+from sorus.frontends.python.library.bounds import expect_zero
 from sorus.frontends.python.library.indices import (
     Entry,
     Index,
@@ -19,7 +19,7 @@ from sorus.frontends.python.library.indices import (
     span_of,
     true_places,
 )
-from sorus.frontends.python.library.operands import assigned, converted, viewable
+from sorus.frontends.python.library.operands import assigned, stored, viewable
 from sorus.frontends.python.library.registry import operator_method
 from sorus.frontends.python.library.views import Cut, Span
 from sorus.frontends.python.trace import blamed, ops
@@ -108,7 +108,7 @@ def _index_shape(shapes: Sequence[Shape]) -> Shape:
         message = "indices of shapes ", *describe(common), " and ", *describe(shape)
         for a, b in zip(common[::-1], shape[::-1], strict=False):
             clash = dims.ifzero(a - 1, 0, dims.ifzero(b - 1, 0, a - b))
-            require_zero(clash, ExecutionIndexError, *message, " don't broadcast")
+            expect_zero(clash, ExecutionIndexError, *message, " don't broadcast")
         common = ops().common_shape(common, shape)
     return common
 
@@ -202,7 +202,7 @@ def _fill_under_mask(x: Tracer, entries: Sequence[Entry], new: Any) -> bool:
     arrays = [(i, item) for i, (*_, item) in enumerate(entries) if isinstance(item, Places)]
     if len(arrays) != 1 or not arrays[0][1].is_mask:
         return False
-    builder, number = ops(), converted(new, x.dtype)
+    builder, number = ops(), stored(new, x.dtype)
     if number.type.size != 1:
         return False
     ((position, mask),) = arrays

@@ -11,11 +11,11 @@ from sorus.executable.interface import Form
 from sorus.frontends.python.known import as_dim, bind, concrete, if_known, known_dim
 from sorus.frontends.python.library.bounds import (
     as_offset,
+    expect_zero,
     from_start,
     greatest,
     is_at_least,
     least,
-    require_zero,
 )
 from sorus.frontends.python.library.operands import operand
 from sorus.frontends.python.library.views import Span
@@ -110,7 +110,7 @@ def parse(index: Any, shape: Shape) -> Index:
         if isinstance(item, Places) and item.is_mask:
             problem = "a mask of shape ", *describe(item.value.shape), " can't index axes of sizes "
             for have, want in zip(item.value.shape, sizes, strict=True):
-                require_zero(have - want, ExecutionIndexError, *problem, *describe(sizes))
+                expect_zero(have - want, ExecutionIndexError, *problem, *describe(sizes))
         entries.append(Entry(axis, sizes, item))
         axis += len(sizes)
     pairs = zip(given, items, strict=True)
@@ -123,7 +123,7 @@ def checked_place(index: Dim, axis: int, size: Dim) -> Dim:
     """An integer as a place from 0 to `size`."""
     excess = [a - b for a, b in ((index, size - 1), (-size, index)) if not is_at_least(b, a)]
     _, *message = bad_index(index, axis, size)
-    require_zero(dims.maximum(0, *excess), ExecutionIndexError, *message)
+    expect_zero(dims.maximum(0, *excess), ExecutionIndexError, *message)
     return from_start(index, size)
 
 

@@ -11,7 +11,7 @@ from sorus.executable.interface import Form
 from sorus.frontends.python.known import concrete, concrete_dim
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.attributes import result_type
-from sorus.frontends.python.library.bounds import least, require_zero
+from sorus.frontends.python.library.bounds import expect_zero, least
 from sorus.frontends.python.library.indexing import getitem
 from sorus.frontends.python.library.operands import (
     as_axis,
@@ -148,7 +148,7 @@ def _split(ary: Any, sections: Any, axis: Any, *, evenly: bool) -> list[Tracer]:
     each, extra = size // count, size % count
     if evenly:
         message = "a size of ", size, f" can't be split into {count} equal sections"
-        require_zero(extra, ExecutionValueError, *message)
+        expect_zero(extra, ExecutionValueError, *message)
         extra = 0
     starts = [each * i + least(i, extra) for i in range(count + 1)]
     return [views.sliced(x, {along: Span(a, b - a)}) for a, b in itertools.pairwise(starts)]

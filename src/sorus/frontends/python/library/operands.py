@@ -10,8 +10,9 @@ from sorus.errors import ExecutionOverflowError, ExecutionValueError, TypingErro
 from sorus.executable.interface import Form
 from sorus.frontends.python.known import as_dim, concrete
 from sorus.frontends.python.library import views
-from sorus.frontends.python.library.bounds import require_zero
+from sorus.frontends.python.library.bounds import expect_zero
 from sorus.frontends.python.library.registry import constant_of, holds_tracer
+from sorus.frontends.python.library.terms import bounds, cast, check, is_float, term
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import (
     Order,
@@ -24,10 +25,10 @@ from sorus.frontends.python.tracer import (
 )
 from sorus.ir import dims
 from sorus.ir.dims import Shape
-from sorus.ir.dtypes import DType, extremes, i64
+from sorus.ir.dtypes import FLOATS, INTEGERS, DType, extremes, f64, i64
 from sorus.ir.graph import Value
-from sorus.ir.primitive import describe
-from sorus.primitives.rules import move_axis
+from sorus.ir.primitive import describe, text_of
+from sorus.primitives.rules import Term, apply, move_axis
 from sorus.primitives.shapes import with_size
 
 
@@ -52,15 +53,15 @@ def destination(x: Any) -> Tracer:
     """The array that a function is to write to."""
     if isinstance(x, np.ndarray):
         raise unsupported(
-            "this array was made outside the function, so a write to it can't be compiled. Pass "
-            "it as an argument, or write to a .copy()"
+            "a traced result can't be written to this array, which is not traced. Pass the array "
+            "as an argument, or write to a .copy()"
         )
     if not isinstance(x, Tracer) or x.form is not Form.ARRAY:
         raise blamed(TypingError, "only an array can be written to")
     return x
 
 
-def converted(x: Any, dtype: DType) -> Value:
+def stored(x: Any, dtype: DType) -> Value:
     """Anything array-like in `dtype`, as assignment converts it: a Python number must fit."""
     builder = ops()
     if not holds_tracer(x):
@@ -68,33 +69,38 @@ def converted(x: Any, dtype: DType) -> Value:
         return builder.cast(operand(plain).value, dtype)
     if not isinstance(x, Tracer):
         plain_or_traced = [
-            item if isinstance(item, Tracer) else array(converted(item, dtype)) for item in x
+            item if isinstance(item, Tracer) else array(stored(item, dtype)) for item in x
         ]
         return stacked(plain_or_traced, dtype).value
-    if x.form is Form.PYTHON and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
-        low, high = np.iinfo(dtype).min, min(np.iinfo(dtype).max, extremes(x.dtype)[1])
-        whole = x.value if x.dtype == i64 else builder.apply(P.sub, x.value, _fraction(x.value))
-        fits = builder.apply(
-            P.and_,
-            builder.apply(P.less_equal, low, whole),
-            builder.apply(P.less_equal, whole, high),
-        )
-        message = ExecutionOverflowError, f"a Python {x.describe()} is out of bounds for {dtype}"
-        builder.emit_all(P.assert_, [fits], {"message": message})
-    return builder.cast(x.value, dtype)
+    result = term(x.value)
+    if x.form is Form.PYTHON and dtype in INTEGERS:
+        _check_fit(result, dtype)
+    if x.form is Form.PYTHON and dtype in FLOATS:
+        result = cast(result, f64)
+    return cast(result, dtype).value
 
 
-def _fraction(x: Value) -> Value:
-    return ops().apply(P.fmod, x, 1)
+def _check_fit(number: Term, dtype: DType) -> None:
+    (least, greatest), (low, high) = extremes(dtype), bounds(number)
+    text = f"Python integer out of bounds for {dtype}"
+    if is_float(number):
+        check(number.equals(number), ExecutionValueError, "can't convert NaN to an integer")
+        whole = number - apply(P.fmod, number, 1)
+        check((whole >= least) & (whole < greatest + 1.0), ExecutionOverflowError, text)
+        return
+    if low < least:
+        check(number >= least, ExecutionOverflowError, text)
+    if greatest < min(high, extremes(i64)[1]):
+        check(number <= greatest, ExecutionOverflowError, text)
 
 
 def assigned(x: Any, dtype: DType, shape: Shape) -> Value:
     """What `target[...] = x` stores in a target of this dtype and shape."""
-    builder, value = ops(), converted(x, dtype)
+    builder, value = ops(), stored(x, dtype)
     message = "can't assign ", *describe(value.shape), " to ", *describe(shape)
     spare = max(value.rank - len(shape), 0)
     for have, want in zip(value.shape[::-1], (*shape[::-1], *(1,) * spare), strict=False):
-        require_zero(dims.ifzero(have - 1, 0, have - want), ExecutionValueError, *message)
+        expect_zero(dims.ifzero(have - 1, 0, have - want), ExecutionValueError, *message)
     return builder.broadcast(builder.reshape(value, value.shape[spare:]), shape)
 
 
@@ -113,8 +119,10 @@ def delivered(
     target = destination(out)
     check_cast(value.dtype, target.dtype, casting)
     message = "out has the shape ", *describe(target.dims), ", not ", *describe(value.shape)
-    for have, want in zip((target.ndim, *target.dims), (value.rank, *value.shape), strict=True):
-        require_zero(have - want, ExecutionValueError, *message)
+    if target.ndim != value.rank:
+        raise blamed(TypingError, text_of(message))
+    for have, want in zip(target.dims, value.shape, strict=True):
+        expect_zero(have - want, ExecutionValueError, *message)
     target.write(ops().reshape(ops().cast(value, target.dtype), target.dims))
     return target
 
@@ -128,7 +136,7 @@ def joined(
         shape = lift(item.dims[is_run:])
         if axis >= len(shape):
             raise blamed(ExecutionValueError, "the arrays must have the same number of axes")
-        value = converted(item, dtype)
+        value = stored(item, dtype)
         if is_run:
             value = move_axis(builder, builder.reshape(value, (item.dims[0], *shape)), 0, axis)
             shape = with_size(shape, axis, item.dims[0] * shape[axis])

@@ -8,7 +8,7 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
 from sorus.frontends.python.known import concrete
-from sorus.frontends.python.library.bounds import greatest, least, require_at_least, require_zero
+from sorus.frontends.python.library.bounds import expect_at_least, expect_zero, greatest, least
 from sorus.frontends.python.library.operands import (
     as_axes,
     as_axis,
@@ -59,7 +59,7 @@ def matrix_product(a: Value, b: Value) -> Value:
 
 def _require_match(a: Value, b: Value, first: Dim, second: Dim) -> None:
     shapes = "can't multiply ", *describe(a.shape), " by ", *describe(b.shape)
-    require_zero(first - second, ExecutionValueError, *shapes, ": ", first, " is not ", second)
+    expect_zero(first - second, ExecutionValueError, *shapes, ": ", first, " is not ", second)
 
 
 def _contracted(a: Value, b: Value, a_axes: Sequence[int], b_axes: Sequence[int]) -> Value:
@@ -190,7 +190,7 @@ def cross(
         x = move_axis(builder, x, as_axis(along, x.rank), x.rank - 1)
         if x.shape[-1] == 2:
             raise unsupported("NumPy has deprecated cross for 2 components: add a third of zero")
-        require_zero(x.shape[-1] - 3, ExecutionValueError, "cross needs vectors of 3 components")
+        expect_zero(x.shape[-1] - 3, ExecutionValueError, "cross needs vectors of 3 components")
         return [builder.slice_axis(x, x.rank - 1, i, 1) for i in range(3)]
 
     u, v = map(components, promoted(a, b), (axisa, axisb))
@@ -216,7 +216,7 @@ def _convolution(a: Any, v: Any, mode: str, *, reverse: bool) -> Tracer:
     x, y = (builder.reshape(value, [value.type.size]) for value in given)
     (n,), (m,) = x.shape, y.shape
     short, long = least(n, m), greatest(n, m)
-    require_at_least(short, 1, ExecutionValueError, "neither array may be empty")
+    expect_at_least(short, 1, ExecutionValueError, "neither array may be empty")
     if reverse:
         y = builder.slice_axis(y, 0, m - 1, m, -1)
     # NumPy centres a correlation differently when the second array is the longer one.

@@ -23,6 +23,7 @@ _F = TypeVar("_F", bound=Function)
 FUNCTIONS: dict[str, Function] = {}
 #: The names of the attributes that `method` and `attribute` have given to `Tracer`.
 MEMBERS: set[str] = set()
+METHODS: set[str] = set()
 _ALWAYS_TRACED: set[str] = set()
 _PACKAGES = ("numpy", "scipy", "math", "ml_dtypes")
 
@@ -43,6 +44,7 @@ def method(*names: str) -> Callable[[_F], _F]:
     def register(function: _F) -> _F:
         for name in names:
             attribute(name)(functools.partial(_bound, function, name))
+        METHODS.update(names)
         return function
 
     return register
@@ -149,6 +151,9 @@ def dispatch(original: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
         raise refusal_of_random(name)
     owner = getattr(original, "__self__", None)
     if not holds_tracer((args, kwargs)):
+        if name in _ALWAYS_TRACED and name.startswith("builtins."):
+            # There is no second try, since an iterator may have been used up.
+            return FUNCTIONS[name](*args, **kwargs)
         if name in _ALWAYS_TRACED:
             # NumPy itself serves for what can't be traced, such as an array of strings.
             with contextlib.suppress(UnsupportedError):

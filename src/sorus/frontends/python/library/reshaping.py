@@ -8,7 +8,7 @@ from sorus.errors import ExecutionValueError
 from sorus.executable.interface import Form
 from sorus.frontends.python.known import concrete, concrete_dim
 from sorus.frontends.python.library import views
-from sorus.frontends.python.library.bounds import is_at_least, require_at_least, require_zero
+from sorus.frontends.python.library.bounds import expect_at_least, expect_zero, is_at_least
 from sorus.frontends.python.library.indexing import getitem
 from sorus.frontends.python.library.operands import (
     as_axes,
@@ -61,9 +61,9 @@ def _completed(shape: Shape, before: Shape) -> Shape:
         raise blamed(ExecutionValueError, "only one size in a shape can be -1")
     for axis in open_axes:
         rest = dims.product(with_size(shape, axis, 1))
-        require_at_least(rest, 1, ExecutionValueError, *message)
+        expect_at_least(rest, 1, ExecutionValueError, *message)
         shape = with_size(shape, axis, dims.floordiv(dims.product(before), rest))
-    require_zero(dims.product(before) - dims.product(shape), ExecutionValueError, *message)
+    expect_zero(dims.product(before) - dims.product(shape), ExecutionValueError, *message)
     return shape
 
 
@@ -146,7 +146,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
         axes = tuple(i for i in short if concrete_dim(x.dims[i], purpose, way_out) == 1)
     for i in axes:
         message = f"can't squeeze axis {i} of ", *describe(x.dims)
-        require_zero(x.dims[i] - 1, ExecutionValueError, *message)
+        expect_zero(x.dims[i] - 1, ExecutionValueError, *message)
     shape = [size for i, size in enumerate(x.dims) if i not in axes]
     return _in_form_of(a, views.regrouped(x, shape))
 
@@ -243,7 +243,7 @@ def sliding_window_view(
     for i, window in zip(axes, windows, strict=True):
         size = result.dims[i]
         message = "a window of ", window, " doesn't fit a size of ", size
-        require_at_least(size, window, ExecutionValueError, *message)
+        expect_at_least(size, window, ExecutionValueError, *message)
         starts = builder.unsqueeze(builder.emit(P.iota, size=size - window + 1), [1])
         places = builder.apply(P.add, starts, builder.emit(P.iota, size=window))
         result = views.moved(views.gathered(result, places, i), [i + 1], [result.ndim])
