@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from sorus.errors import SorusError
 
 if TYPE_CHECKING:
+    from sorus.compiled.dispatch import jit
     from sorus.session import InferenceSession
 
-__all__ = ["InferenceSession", "SorusError"]
+__all__ = ["InferenceSession", "SorusError", "jit"]
 __version__ = "0.1.0"
 
 #: Imported on first use, so that `import sorus` loads neither NumPy nor LLVM.
-_HOMES = {"InferenceSession": "sorus.session"}
+_HOMES = {"InferenceSession": "sorus.session", "jit": "sorus.compiled.dispatch"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""What tracing learns the hard way. A trace that meets a wrong guess corrects it and starts again."""
+"""What tracing learns the hard way. A trace that meets a wrong guess fixes it and starts again."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -27,3 +27,5 @@ class Choices:
     unrolled: set[Hashable] = field(default_factory=set)
     #: How many iterations run ahead of a native loop, until its variables' types settle.
     peeled: Counter[Hashable] = field(default_factory=Counter)
+    #: Why each is not native. This is the error to show if copying it out fails too.
+    failures: dict[Hashable, BaseException] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Hashable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -63,9 +63,10 @@ class _Sources:
     def is_constant(self) -> bool:
         return not (self.has_data or self.paths or self.sites)
 
-    def retrace_if_that_helps(self) -> None:
+    def retrace_if_that_helps(self, failure: BaseException) -> None:
         choices = current().choices
         if not self.has_data and (self.paths - choices.fixed or self.sites - choices.unrolled):
+            choices.failures = dict.fromkeys(self.sites, failure) | choices.failures
             choices.fixed |= self.paths
             choices.unrolled |= self.sites
             raise Retrace
@@ -113,24 +114,34 @@ def concrete(x: Any, purpose: str, way_out: str = "") -> Any:
     sources = _Sources([value])
     if sources.is_constant:
         return _as_plain(x, value)
-    sources.retrace_if_that_helps()
-    _refuse(f"this {x.describe()}", purpose, way_out)
+    refusal = _refusal(f"this {x.describe()}", purpose, way_out)
+    sources.retrace_if_that_helps(refusal)
+    raise refusal
 
 
 def concrete_dim(dim: Dim, purpose: str, way_out: str = "") -> int:
     if isinstance(dim, int):
         return dim
-    fix_sizes([dim])
-    _refuse("this size", purpose, way_out)
+    refusal = _refusal("this size", purpose, way_out)
+    fix_sizes([dim], refusal)
+    raise refusal
 
 
-def fix_sizes(sizes: Iterable[Dim]) -> None:
+def fix_sizes(sizes: Iterable[Dim], failure: BaseException) -> None:
     """Trace again with these sizes as numbers, if they can be had and any is symbolic."""
-    _Sources(dims.symbols_of(sizes)).retrace_if_that_helps()
+    _Sources(dims.symbols_of(sizes)).retrace_if_that_helps(failure)
 
 
-def _refuse(what: str, purpose: str, way_out: str) -> NoReturn:
-    raise unsupported(
+def fix_conditions(failure: BaseException) -> None:
+    """Trace again with a condition known, if one that may be behind a failure needs no data."""
+    trace = current()
+    enclosing = [region.condition for region in trace.region.lineage() if region.condition]
+    for condition in [*enclosing, *reversed(trace.suspects)]:
+        _Sources([condition]).retrace_if_that_helps(failure)
+
+
+def _refusal(what: str, purpose: str, way_out: str) -> Exception:
+    return unsupported(
         f"a value that is known at compile time is needed {purpose}, but {what} depends on the "
         f"data. {way_out or 'Compute it outside jit, and pass it as a Python number'}"
     )
@@ -178,5 +189,6 @@ def bind(value: Value) -> Sym:
     """A new symbol for an i64 scalar that is never negative."""
     trace = current()
     symbol = trace.region.sizes[value] = trace.module.fresh_symbol("size")
+    trace.region.symbols |= symbol.symbols
     ops().emit_all(P.bind_size, [value], {"symbol": symbol})
     return symbol

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import abc
 import linecache
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sorus.errors import SorusError, UnsupportedError
 from sorus.frontends.python.choices import Choices
@@ -18,6 +20,11 @@ from sorus.ir.types import TensorType
 from sorus.primitives import Ops
 
 if TYPE_CHECKING:
+    from sorus.frontends.python.flow.branches import Fork
+    from sorus.frontends.python.flow.frames import Frame
+    from sorus.frontends.python.flow.recursion import Recursion
+    from sorus.frontends.python.flow.state import Snapshot
+    from sorus.frontends.python.text import Piece
     from sorus.frontends.python.tracer import Cell, Contents
 
 _Error = TypeVar("_Error", bound=SorusError)
@@ -28,11 +35,34 @@ class UserGlobals(dict[str, Any]):
     """The globals of traced code. This is how its frames are told from ours."""
 
 
+class Outside(NamedTuple):
+    """The copy of one of the caller's containers that traced code works on."""
+
+    holder: Any
+    path: str
+    initial: dict[Any, Any]
+    #: For an object or a module, whose copy holds only what was written: how to get the rest.
+    fetch: Callable[[Any], Any] | None = None
+    #: What `fetch` has given so far.
+    read: dict[Any, Any] | None = None
+
+
 class Region:
     """A graph being traced: the main one, a branch, a loop body or a function."""
 
-    def __init__(self, parent: Region | None, param_types: Iterable[TensorType] = ()) -> None:
+    def __init__(
+        self,
+        parent: Region | None,
+        param_types: Iterable[TensorType] = (),
+        *,
+        base: Snapshot | None = None,
+        condition: Value | None = None,
+    ) -> None:
         self.parent = parent
+        #: The Python state before it, if it may run any other number of times than once.
+        self.base = base
+        #: For an arm of a branch, what the branch tests.
+        self.condition = condition
         self.graph = Graph(param_types)
         self.ops = Ops(self.graph)
         self.is_open = False
@@ -42,12 +72,25 @@ class Region:
         self.overwritten: dict[Cell, Contents] = {}
         #: The computed integers that have been made sizes here.
         self.sizes: dict[Value, Dim] = {}
+        #: The symbols that mean nothing outside it.
+        self.symbols: set[str] = set()
+        #: Containers that must not change, by id: each with its entries, and the error if it does.
+        self.frozen: dict[int, tuple[Any, dict[Any, Any], str]] = {}
         #: In the body of a counted loop: its index, which lies below its count.
         self.counter: tuple[Sym, Dim] | None = None
 
     @property
+    def home(self) -> Region:
+        return self.heir.home if self.heir else self
+
+    @property
     def is_visible(self) -> bool:
-        return self.heir.is_visible if self.heir else self.is_open
+        return self.home.is_open
+
+    def discard(self) -> None:
+        self.graph.results = ()
+        for node in self.graph:
+            node.erase()
 
     def lineage(self) -> Iterator[Region]:
         region: Region | None = self
@@ -56,7 +99,7 @@ class Region:
             region = region.parent
 
 
-class Trace:
+class Trace(abc.ABC):
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
         self.main = self.region = Region(None)
@@ -71,8 +114,50 @@ class Trace:
         self.sites: dict[Node | Value | str, Hashable] = {}
         #: Whether the result would differ if an argument were not row-major.
         self.relies_on_order = False
-        #: Makes text that stands for a run-time value, where text is only printed or raised.
-        self.deferred_text: Callable[..., str] | None = None
+        #: The memory of the caller's arrays, and the copies of the caller's containers, by id.
+        self.input_cells: set[Cell] = set()
+        self.outside: dict[int, Outside] = {}
+
+        self.frames: list[Frame] = []
+        #: The branches that stay open because one arm has jumped.
+        self.forks: list[Fork] = []
+        self.recursions: list[Recursion] = []
+        #: How many copies the enclosing loops make of what is being traced.
+        self.copies = 1
+        #: Why each variable that a join has deleted could not be kept, by name.
+        self.conflicts: dict[str, str] = {}
+        #: The conditions and loops at which that happened.
+        self.suspects: list[Value] = []
+        self.suspect_loops: list[Hashable] = []
+        #: The exceptions of the user's `raise` statements, each with its place.
+        self.raised: list[tuple[BaseException, Origin]] = []
+        #: The classes of those that are now raised at run time.
+        self.run_time_errors: list[type[BaseException]] = []
+        #: What each mark in a text stands for.
+        self.pieces: list[Piece] = []
+
+    @abc.abstractmethod
+    def adopted(self, function: Any) -> Any:
+        """The traced copy of a function of the user's that came by way of a library."""
+
+    @abc.abstractmethod
+    def raise_at_run_time(self, error: BaseException) -> None:
+        """Make the program stop here, and the call raise `error`."""
+
+    def is_raised_by_user(self, error: BaseException) -> bool:
+        return any(error is raised for raised, _ in self.raised)
+
+    def explained(self, error: BaseException) -> BaseException:
+        """A variable that a join has deleted shows up as a `NameError`."""
+        if not isinstance(error, NameError) or error.name not in self.conflicts:
+            return error
+        *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+        message = f"{place(frame.f_code.co_filename, line)}: {self.conflicts[error.name]}"
+        return UnsupportedError(message).with_traceback(error.__traceback__)
+
+    def progress(self) -> object:
+        """Something that changes when a node is added."""
+        return self.region, self.region.graph.last
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -94,6 +179,18 @@ class Trace:
         assert region.parent is not None
         self.region, region.is_open = region.parent, False
         return region
+
+    def dissolve(self) -> None:
+        """Leave the region, and move all that it holds into its parent."""
+        region = self.leave()
+        heir = region.heir = self.region
+        for node in region.graph:
+            region.graph.unlink(node)
+            heir.graph.insert(node)
+        heir.overwritten = region.overwritten | heir.overwritten
+        heir.sizes |= region.sizes
+        heir.symbols |= region.symbols
+        heir.frozen |= region.frozen
 
 
 def active_trace() -> Trace | None:

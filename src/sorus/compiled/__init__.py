@@ -1,0 +1,1 @@
+"""Compiled Python functions: `jit`, and the transforms that users apply to functions."""

@@ -1,0 +1,151 @@
+"""`jit`: find the compiled variant that fits a call, or compile one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, cast, overload
+
+from sorus import loading
+from sorus.compiled import variants
+from sorus.errors import InputError, UnsupportedError
+from sorus.frontends.python import tracing
+from sorus.frontends.python.mirror.functions import TARGET
+from sorus.frontends.python.mirror.guard import MISS
+from sorus.frontends.python.mirror.history import History
+from sorus.frontends.python.trace import active_trace
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_MOST_VARIANTS = 64
+_COMPILES_BEFORE_WARNING = 32
+_compiling = threading.RLock()
+os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@overload
+def jit(
+    fn: Callable[_P, _R],
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    static_argnames: str | Iterable[str] = (),
+) -> Callable[_P, _R]: ...
+
+
+@overload
+def jit(
+    *, threads: int | None = None, device: str = "cpu", static_argnames: str | Iterable[str] = ()
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+
+
+def jit(
+    fn: Callable[..., Any] | None = None,
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    static_argnames: str | Iterable[str] = (),
+) -> Any:
+    """Compile a NumPy function, control flow and all, to native code when it is first called.
+
+    `threads` is the most that a call uses, by default all that the process may. The numbers in
+    the arguments that `static_argnames` names are compile-time constants.
+    """
+    loading.check_device(device)
+    count = loading.thread_count(threads)
+    static = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
+    if fn is None:
+        return functools.partial(jit, threads=threads, device=device, static_argnames=static)
+    check_callable(fn, "jit")
+    _check_names(fn, static)
+    return compiled(fn, fn, count, static)
+
+
+def check_callable(fn: object, user: str) -> None:
+    if not callable(fn):
+        raise InputError(f"{user} needs a function, not {type(fn).__name__}")
+
+
+def _check_names(fn: Callable[..., Any], names: tuple[str, ...]) -> None:
+    parameters = inspect.signature(fn).parameters if names else {}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    for name in names:
+        if name not in parameters and not takes_any:
+            raise InputError(
+                f"static_argnames has {name!r}, but the parameters are {', '.join(parameters)}"
+            )
+
+
+def compiled(
+    target: Callable[..., _R], like: Any, threads: int | None = None, static: tuple[str, ...] = ()
+) -> Callable[..., _R]:
+    """A function that runs `target` compiled, and has the name and signature of `like`. Inside
+    another compiled function, `target` is simply traced along with it."""
+    if active_trace():
+        return target
+    dispatcher = _Dispatcher(target, like, threads, static)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = dispatcher.latest(args, kwargs)
+        return dispatcher.search(args, kwargs) if result is MISS else result
+
+    functools.update_wrapper(call, like, updated=())
+    setattr(call, TARGET, (call, target))
+    return cast(Callable[..., _R], call)
+
+
+class _Dispatcher:
+    def __init__(
+        self, target: Callable[..., Any], like: Any, threads: int | None, static: tuple[str, ...]
+    ) -> None:
+        self.target, self.like, self.threads, self.static = target, like, threads, static
+        self.history = History()
+        #: The newest come first. The list is replaced, never changed, so calls need no lock.
+        self.variants: list[variants.Variant] = []
+        self.latest: variants.Variant = lambda args, kwargs: MISS
+
+    def search(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if trace := active_trace():
+            return trace.adopted(self.target)(*args, **kwargs)
+        tried: list[variants.Variant] = []
+        while True:
+            known = self.variants
+            for variant in known:
+                if variant not in tried and (result := variant(args, kwargs)) is not MISS:
+                    self.latest = variant
+                    return result
+            tried = known
+            with _compiling:
+                if self.variants is known:
+                    variant = self._compile(args, kwargs)
+                    break
+        if (result := variant(args, kwargs)) is MISS:
+            raise UnsupportedError(
+                f"what {self._name()} reads changed while it was being compiled. Pass such "
+                "things as arguments"
+            )
+        return result
+
+    def _name(self) -> str:
+        return getattr(self.like, "__qualname__", "the function")
+
+    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> variants.Variant:
+        traced = tracing.trace(self.target, self.like, args, kwargs, self.history, self.static)
+        variant = self.latest = variants.build(traced, loading.thread_count(self.threads))
+        self.variants = [variant, *self.variants][:_MOST_VARIANTS]
+        self.history.compiles += 1
+        if self.history.compiles == _COMPILES_BEFORE_WARNING:
+            fixed = sorted(traced.choices.fixed)
+            cause = f"the values of {', '.join(fixed)}" if fixed else "the objects that it reads"
+            warnings.warn(
+                f"{self._name()} has been compiled {_COMPILES_BEFORE_WARNING} times. Its code "
+                f"depends on {cause}, and on the keys and lengths of its dicts and lists.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return variant

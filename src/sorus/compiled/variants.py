@@ -1,0 +1,114 @@
+"""One compiled program, with the generated Python that decides whether it fits a call."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sorus import loading
+from sorus.errors import InputError
+from sorus.executable.interface import Form
+from sorus.frontends.python.tracing import Raised, Traced
+from sorus.ir.dtypes import Array
+from sorus.ir.graph import Module
+from sorus.ir.types import TensorType
+
+#: From `(args, kwargs)` to the result, or to `MISS`.
+Variant: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+#: From the inputs to a tuple of outputs, or to None if they don't fit.
+Entry: TypeAlias = Callable[..., tuple[Any, ...] | None]
+
+
+def load(
+    module: Module,
+    inputs: Sequence[Form],
+    outputs: Sequence[Form],
+    callbacks: Sequence[Callable[..., Any]],
+    threads: int,
+) -> Entry:
+    return loading.load_traced(module, threads).entry(inputs, outputs, callbacks)
+
+
+def build(traced: Traced, threads: int) -> Variant:
+    guard, inputs, module = traced.mirror.guard, traced.mirror.inputs.all, traced.module
+    forms = [entry.tracer.form for entry in inputs]
+    adapter = _Adapter(module, traced.relies_on_order)
+    adapter.entry = load(module, forms, traced.output_forms, traced.callbacks, threads)
+    guard.namespace.update(entry=adapter.entry, adapter=adapter, Raised=Raised)
+    listed = ", ".join(entry.source.code for entry in inputs)
+    lines = [
+        f"r = entry({listed})",
+        f"if r is None and (r := adapter({listed})) is None: return MISS",
+    ]
+    if traced.raising:
+        lines = ["try:", *_indented(lines), "except Raised as raised:", " number, r = raised.args"]
+        for number, raising in enumerate(traced.raising):
+            lines += _indented([f"if number == {number}:", *_indented(raising)])
+    variant: Variant = guard.function([*lines, *traced.ending])
+    return variant
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f" {line}" for line in lines]
+
+
+class _Adapter:
+    """Calls the program on copies of the arrays that it can't take as they are."""
+
+    entry: Entry
+
+    def __init__(self, module: Module, relies_on_order: bool) -> None:
+        self.names, self.written = list(module.input_names), set(module.overwrites.values())
+        self.types = [value.type for value in module.main.params]
+        self.relies_on_order = relies_on_order
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
+        arrays = {i: x for i, x in enumerate(inputs) if type(x) is np.ndarray}
+        if not all(_fits(x, self.types[i]) for i, x in arrays.items()):
+            return None
+        if any(type(inputs[i]) is not np.ndarray for i in self.written):
+            return None
+        for i, j in itertools.product(self.written, arrays):
+            if i != j and arrays[i] is arrays[j]:
+                return None
+        self._check_writes(arrays)
+        copies = {i: self._copy(i, x) for i, x in arrays.items() if self._needs_copy(i, x)}
+        results = self.entry(*(copies.get(i, x) for i, x in enumerate(inputs))) if copies else None
+        if results is not None:
+            for i in self.written:
+                arrays[i][...] = copies[i]
+        return results
+
+    def _needs_copy(self, position: int, x: Array) -> bool:
+        is_plain = x.flags.c_contiguous and x.flags.aligned and x.dtype.isnative
+        return position in self.written or not is_plain
+
+    def _copy(self, position: int, x: Array) -> Array:
+        if self.relies_on_order and not x.flags.c_contiguous and x.ndim > 1:
+            raise InputError(
+                f"{self.names[position]} is not row-major, and the function writes to an array "
+                "that it has reshaped, which is then a view or a copy depending on the order. Pass "
+                "np.ascontiguousarray() of it"
+            )
+        return np.array(x, self.types[position].dtype, order="C")
+
+    def _check_writes(self, arrays: dict[int, Array]) -> None:
+        for i in self.written:
+            x, name = arrays[i], self.names[i]
+            if not x.flags.writeable:
+                raise InputError(f"the function writes to {name}, which is read-only")
+            for j, other in arrays.items():
+                if i != j and np.shares_memory(x, other):
+                    raise InputError(
+                        f"the function writes to {name}, which overlaps {self.names[j]}. Pass a "
+                        "copy of one, or pass the whole array and slice it inside"
+                    )
+
+
+def _fits(x: Array, type_: TensorType) -> bool:
+    if x.dtype.newbyteorder("=") != type_.dtype or x.ndim != type_.rank:
+        return False
+    return all(a == b for a, b in zip(x.shape, type_.shape, strict=True) if isinstance(b, int))

@@ -1,0 +1,1 @@
+"""Python's control flow on tracers: branches, loops, jumps and recursion."""

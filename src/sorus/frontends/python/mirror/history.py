@@ -1,0 +1,21 @@
+"""What a function's earlier compiles saw. Whatever has changed is made a run-time value."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+from sorus.frontends.python.flow.templates import same_constant
+
+
+class History:
+    def __init__(self) -> None:
+        self.compiles = 0
+        self._seen: dict[Hashable, dict[int, Any]] = defaultdict(dict)
+
+    def has_changed(self, key: Hashable, value: Any) -> bool:
+        self._seen[key][self.compiles] = value
+        return not all(same_constant(value, old) for old in self._seen[key].values())
+
+    def course(self, key: Hashable) -> Hashable:
+        """Sizes that have always been equal share a symbol."""
+        return tuple(self._seen[key].items())

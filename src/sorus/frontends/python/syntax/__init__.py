@@ -1,0 +1,1 @@
+"""Rewriting a function's source where tracers can't reach: control flow and calls."""

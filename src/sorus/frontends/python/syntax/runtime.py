@@ -1,0 +1,133 @@
+"""What rewritten code calls."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from sorus import primitives as P
+from sorus.errors import SorusError
+from sorus.frontends.python import text
+from sorus.frontends.python.choices import Signal
+from sorus.frontends.python.flow import branches, calls, frames, loops
+from sorus.frontends.python.flow.branches import Block, Dead, truth
+from sorus.frontends.python.flow.frames import Frame
+from sorus.frontends.python.flow.guards import Guard
+from sorus.frontends.python.flow.jumps import Exit, Jump, Outcome
+from sorus.frontends.python.known import concrete
+from sorus.frontends.python.overrides import callee
+from sorus.frontends.python.trace import current, ops, origin
+from sorus.frontends.python.tracer import python_number
+
+Names = Sequence[str]
+
+guard, deferring, percent = Guard, text.deferring, text.percent
+#: The user's `except` clauses must not catch these.
+OURS = (Signal, SorusError)
+
+
+def function(site: Hashable, variables: Block, body: Block, parameters: Names, dead: Names) -> Any:
+    return calls.call(site, Frame(variables, body, dead), parameters)
+
+
+def call(target: Any) -> Any:
+    return callee(current().adopted(target))
+
+
+def _dead(names: Names) -> Dead:
+    return current().frames[-1].cell_ids(names)
+
+
+def _nothing() -> None:
+    pass
+
+
+def if_(condition: Any, then: Block, otherwise: Block | None, dead: Names) -> None:
+    branches.branch(truth(condition), then, otherwise or _nothing, _dead(dead))
+
+
+def while_(site: Hashable, test: Block, body: Block, orelse: Block | None, dead: Names) -> None:
+    loops.while_loop(site, test, body, orelse, _dead(dead))
+
+
+def for_(
+    site: Hashable,
+    iterable: Any,
+    body: Callable[[Any], Any],
+    orelse: Block | None,
+    dead: Names,
+    appended: Names,
+) -> None:
+    variables = current().frames[-1].variables
+    loops.for_loop(site, iterable, body, orelse, _dead(dead), [variables[n] for n in appended])
+
+
+def listed(site: Hashable, iterable: Any, element: Callable[[Any], Any]) -> list[Any]:
+    """A list comprehension, which may be a native loop like any other."""
+    items: list[Any] = []
+
+    def body(item: Any) -> None:
+        value = element(item)
+        items.append(value)
+
+    trace = current()
+    trace.frames.append(Frame(lambda: items, element, ()))
+    try:
+        loops.for_loop(site, iterable, body, None, frozenset(), [frames.cells_of(body)["items"]])
+    finally:
+        trace.frames.pop()
+    return items
+
+
+def return_(value: Any) -> Jump:
+    return Jump(Outcome.of(Exit.RETURN, value))
+
+
+def break_() -> Jump:
+    return Jump(Outcome.of(Exit.BREAK))
+
+
+def continue_() -> Jump:
+    return Jump(Outcome.of(Exit.CONTINUE))
+
+
+def raised(make: Block) -> Any:
+    error = text.deferring(make)
+    if isinstance(error, type) and issubclass(error, BaseException):
+        error = error()
+    current().raised.append((error, origin()))
+    return error
+
+
+def choose(condition: Any, then: Block, otherwise: Block) -> Any:
+    return branches.choose(truth(condition), then, otherwise)
+
+
+def as_bool(x: Any) -> Any:
+    condition = truth(x)
+    return condition if isinstance(condition, bool) else python_number(condition)
+
+
+def not_(x: Any) -> Any:
+    condition = truth(x)
+    if isinstance(condition, bool):
+        return not condition
+    return python_number(ops().apply(P.not_, condition))
+
+
+def and_(left: Any, right: Block) -> Any:
+    return choose(left, right, lambda: left)
+
+
+def or_(left: Any, right: Block) -> Any:
+    return choose(left, lambda: left, right)
+
+
+def compare(left: Any, *links: tuple[Callable[[Any, Any], Any], Block]) -> Any:
+    """A chain such as `a < b < c`."""
+    (relation, operand), *rest = links
+    right = operand()
+    result = relation(left, right)
+    return and_(result, lambda: compare(right, *rest)) if rest else result
+
+
+def subject(x: Any) -> Any:
+    return concrete(x, "for a match statement", "Use if and elif")

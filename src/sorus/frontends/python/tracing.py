@@ -1,0 +1,173 @@
+"""From a function and one call's arguments to a module, and the guard that goes around it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import traceback
+import types
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NoReturn
+
+from sorus.errors import InternalError
+from sorus.executable.interface import Form
+from sorus.frontends.python import containers, known, text
+from sorus.frontends.python.choices import Choices, Retrace
+from sorus.frontends.python.flow import branches
+from sorus.frontends.python.flow.jumps import Exit, Jump, Outcome
+from sorus.frontends.python.flow.lifting import called_from
+from sorus.frontends.python.mirror.endings import Ending
+from sorus.frontends.python.mirror.guard import Source
+from sorus.frontends.python.mirror.history import History
+from sorus.frontends.python.mirror.objects import Mirror
+from sorus.frontends.python.overrides import callee
+from sorus.frontends.python.trace import Trace, UserGlobals
+from sorus.ir import dims
+
+
+class Raised(Exception):
+    """Stops the program at one of the user's `raise` statements. Its arguments are the number of
+    the statement, and the values that the exception is made from."""
+
+
+class Traced(Trace):
+    def __init__(self, choices: Choices, history: History) -> None:
+        super().__init__(choices)
+        self.mirror = Mirror(self, history)
+        self.output_forms: list[Form] = []
+        #: The guard's last lines, for a normal end and for each `raise`.
+        self.ending: list[str] = []
+        self.raising: list[list[str]] = []
+
+    def adopted(self, function: Any) -> Any:
+        is_function = type(function) is types.FunctionType
+        if not is_function or containers.is_library(function.__globals__.get("__name__")):
+            return function
+        return self.mirror.constant(function, function.__qualname__)
+
+    def raise_at_run_time(self, error: BaseException) -> None:
+        (where,) = {origin for raised, origin in self.raised if raised is error}
+        error.add_note(f"Raised at {''.join(where)}")
+        ending, number = Ending(self.mirror), len(self.raising)
+        for entry in ending.written_inputs().values():
+            value = ending.output(entry.tracer.value, Form.ARRAY)
+            ending.lines.append(f"{entry.source.code}[...] = {value}")
+        ending.update_containers()
+        exception = ending.expression(error)
+        self.raising.append([*ending.lines, f"raise {exception} from None"])
+        self.run_time_errors.append(type(error))
+
+        def stop(*values: Any) -> NoReturn:
+            raise Raised(number, values)
+
+        text.call_host(stop, ending.values, ending.forms)
+
+    def run(
+        self,
+        function: Any,
+        names: Sequence[str],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        static: Collection[str],
+    ) -> None:
+        mirror, guard = self.mirror, self.mirror.guard
+        guard.lines.append(f"({''.join(f'a{i}, ' for i in range(len(args)))}) = args")
+        guard.miss_if(f"list(kwargs) != {guard.constant(list(kwargs))}" if kwargs else "kwargs")
+
+        def argument(x: Any, code: str, name: str) -> Any:
+            return mirror.copy(x, Source(code, name, True, name in static))
+
+        positional = [argument(x, f"a{i}", names[i]) for i, x in enumerate(args)]
+        named = {k: argument(x, f"kwargs[{guard.constant(k)}]", k) for k, x in kwargs.items()}
+        copy = mirror.constant(function, getattr(function, "__name__", "function"))
+
+        def body() -> None:
+            raise Jump(Outcome.of(Exit.RETURN, callee(copy)(*positional, **named)))
+
+        outcome = branches.run(body, is_region=True)
+        if outcome.exits:
+            self._finish(outcome.result)
+        self.module.functions = called_from(self.main.graph.walk())
+
+    def _finish(self, result: Any) -> None:
+        ending, module = Ending(self.mirror), self.module
+        returned = ending.expression(result)
+        changed = ending.update_containers()
+        self._keep_apart(changed)
+        self.ending, self.output_forms = [*ending.lines, f"return {returned}"], ending.forms
+        results = list(ending.values)
+        for position, entry in ending.written_inputs().items():
+            module.overwrites[len(results)] = position
+            results.append(entry.tracer.value)
+        module.main.results = results
+        module.output_names = [f"result {i}" for i in range(len(results))]
+
+    def _keep_apart(self, changed: list[str]) -> None:
+        """A container that changes must not be another one as well, at a later call."""
+        sources, held = self.mirror.sources, [x.holder for x in self.outside.values()]
+        kinds = {type(x) for x in held if sources[id(x)].code in changed}
+        for kind in kinds:
+            names = [sources[id(x)].code for x in held if type(x) is kind]
+            if len(names) > 1:
+                ids = ", ".join(f"id({name})" for name in names)
+                self.mirror.guard.miss_if(f"len({{{ids}}}) != {len(names)}")
+
+    def retrace_if_that_helps(self, failure: BaseException) -> None:
+        """What fails for all sizes or flags may work for the ones at hand. If not, the error
+        will show those."""
+        known.fix_conditions(failure)
+        for site in reversed(self.suspect_loops):
+            if site not in self.choices.unrolled:
+                self.choices.failures[site] = failure
+                self.choices.unrolled.add(site)
+                raise Retrace
+        known.fix_sizes(map(dims.symbol, self.size_paths), failure)
+
+
+def trace(
+    function: Callable[..., Any],
+    like: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    history: History,
+    static: Collection[str] = (),
+) -> Traced:
+    """`like` has the names of the parameters."""
+    choices, names = Choices(), _positional_names(like, len(args))
+    while True:
+        traced = Traced(choices, history)
+        try:
+            with traced.active():
+                try:
+                    traced.run(function, names, args, kwargs, static)
+                    return traced
+                except (InternalError, RecursionError):
+                    raise
+                except Exception as error:
+                    failure = traced.explained(error)
+                    traced.retrace_if_that_helps(failure)
+        except Retrace:
+            continue
+        raise _as_users_see_it(failure)
+
+
+def _positional_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [*names, *(f"args[{i}]" for i in range(len(names), count))]
+
+
+def _as_users_see_it(error: BaseException) -> BaseException:
+    """Keep one frame for each of the user's calls, and none of ours."""
+    if os.environ.get("SORUS_VERIFY"):
+        return error
+    kept: types.TracebackType | None = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        name = frame.f_code.co_qualname
+        is_repeat = kept is not None and kept.tb_frame.f_code.co_qualname == name
+        if isinstance(frame.f_globals, UserGlobals) and not is_repeat:
+            kept = types.TracebackType(kept, frame, frame.f_lasti, line)
+    return error.with_traceback(kept)

@@ -1,0 +1,106 @@
+"""Comparing compiled functions with plain NumPy."""
+
+import contextlib
+import copy
+import dataclasses
+from unittest import mock
+
+import numpy as np
+
+import sorus
+from sorus.backends import reference
+from sorus.compiled import variants
+from sorus.executable.interface import Form
+from sorus.frontends.python.text import in_forms
+from sorus.ir.verifier import verify
+
+TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
+
+
+def _reference_entry(module, inputs, outputs, callbacks, threads):
+    verify(module)
+
+    def entry(*arguments):
+        sizes = {}
+        for x, form, param in zip(arguments, inputs, module.main.params, strict=True):
+            python_type = type(param.dtype.type().item())
+            kinds = {Form.ARRAY: np.ndarray, Form.SCALAR: param.dtype.type}
+            if type(x) is not kinds.get(form, python_type):
+                return None
+            x = np.asarray(x)
+            if x.dtype != param.dtype or x.ndim != param.rank or not x.flags.c_contiguous:
+                return None
+            for dim, size in zip(param.shape, x.shape, strict=True):
+                if size != (dim if isinstance(dim, int) else sizes.setdefault(dim, size)):
+                    return None
+        for i in module.overwrites.values():
+            others = [x for j, x in enumerate(arguments) if j != i]
+            x = arguments[i]
+            if not x.flags.writeable or any(np.may_share_memory(x, y) for y in others):
+                return None
+        arrays = [np.asarray(x) for x in arguments]
+        return tuple(in_forms(reference.run(module, arrays, callbacks=callbacks), outputs))
+
+    return entry
+
+
+@contextlib.contextmanager
+def compiling(native=True):
+    """Gives the list of modules that get compiled. Unless `native`, they run on the reference
+    backend, which takes no time to compile."""
+    modules, load = [], variants.load if native else _reference_entry
+
+    def recording(module, *rest):
+        modules.append(module)
+        return load(module, *rest)
+
+    with mock.patch.object(variants, "load", recording):
+        yield modules
+
+
+def on_reference():
+    return compiling(native=False)
+
+
+def assert_same(actual, expected, tolerance=None, path="result"):
+    """The same structure, types, dtypes and shapes, and the same values up to rounding."""
+    assert type(actual) is type(expected), f"{path}: {actual!r}, not {expected!r}"
+    if dataclasses.is_dataclass(expected):
+        actual, expected = dataclasses.asdict(actual), dataclasses.asdict(expected)
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected), path
+        for key in expected:
+            assert_same(actual[key], expected[key], tolerance, f"{path}[{key!r}]")
+    elif isinstance(expected, tuple | list):
+        assert len(actual) == len(expected), path
+        for i, (a, b) in enumerate(zip(actual, expected, strict=True)):
+            assert_same(a, b, tolerance, f"{path}[{i}]")
+    elif isinstance(expected, np.ndarray | np.generic | float):
+        a, b = np.asarray(actual), np.asarray(expected)
+        assert (a.dtype, a.shape) == (b.dtype, b.shape), f"{path}: {a!r}, not {b!r}"
+        if b.dtype.name in TOLERANCES:
+            bound = tolerance or TOLERANCES[b.dtype.name]
+            a, b = a.astype(np.float64), b.astype(np.float64)
+            np.testing.assert_allclose(a, b, rtol=bound, atol=bound, err_msg=path)
+        else:
+            np.testing.assert_array_equal(a, b, err_msg=path)
+    else:
+        assert actual == expected, f"{path}: {actual!r}, not {expected!r}"
+
+
+def assert_same_calls(fn, calls, *, native=True, tolerance=None):
+    """Run one compiled `fn` on each tuple of arguments. The results must be NumPy's, and so must
+    the arguments afterwards. Returns the compiled modules."""
+    compiled = sorus.jit(fn)
+    with compiling(native) as modules:
+        for arguments in calls:
+            ours, theirs = copy.deepcopy(arguments), copy.deepcopy(arguments)
+            with np.errstate(all="ignore"):
+                expected = fn(*theirs)
+            assert_same(compiled(*ours), expected, tolerance)
+            assert_same(ours, theirs, tolerance, "arguments")
+    return modules
+
+
+def assert_same_as_numpy(fn, *arguments, native=True, tolerance=None):
+    return assert_same_calls(fn, [arguments], native=native, tolerance=tolerance)
