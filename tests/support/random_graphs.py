@@ -37,6 +37,10 @@ def _most(dim):
     return dims.evaluate(dim, dict.fromkeys(dims.symbols_of([dim]), _LARGEST_SYMBOL))
 
 
+def _nonempty_axes(x):
+    return [axis for axis, size in enumerate(x.shape) if dims.bounds(size)[0] > 0]
+
+
 class _Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -64,7 +68,8 @@ class _Generator:
         moves = [self.binary] * 4 + [self.reduce, self.view, self.view, self.matmul] * 2
         moves += [self.unary, self.select, self.concat, self.pad, self.gather, self.bind]
         moves += [self.conv] * 6 + [self.pool_windows] * 2 if is_image else [self.conv]
-        moves += [self.branch, self.loop, self.call] if self.depth < 2 else []
+        moves += [self.update, self.scatter]
+        moves += [self.branch, self.loop, self.counted_loop, self.call] if self.depth < 2 else []
         moves += [self.rounding, self.attention] if not self.depth and self.dtype in FLOATS else []
         for _ in range(count):
             try:
@@ -274,13 +279,35 @@ class _Generator:
         low, high = (tuple(self.random.choices([0] * 6 + [1, 2, 16, M], k=x.rank)) for _ in "lh")
         self.keep(self.ops.emit(P.pad, x, self.like(()), low=low, high=high))
 
+    def indices(self, size):
+        indices = self.ops.cast(self.like(self.shape()[:2]), self.random.choice([i32, i64]))
+        return self.ops.apply(P.fmod, indices, self.ops.sizes([size], (), indices.dtype))
+
     def gather(self, x):
-        axes = [axis for axis, size in enumerate(x.shape) if dims.bounds(size)[0] > 0]
-        if axes:
+        if axes := _nonempty_axes(x):
             axis = self.random.choice(axes)
-            indices = self.ops.cast(self.like(self.shape()[:2]), self.random.choice([i32, i64]))
-            size = self.ops.sizes([x.shape[axis]], (), indices.dtype)
-            self.keep(self.ops.emit(P.gather, x, self.ops.apply(P.fmod, indices, size), axis=axis))
+            self.keep(self.ops.emit(P.gather, x, self.indices(x.shape[axis]), axis=axis))
+
+    def scatter(self, x):
+        if axes := _nonempty_axes(x):
+            axis, add = self.random.choice(axes), self.chance(0.5)
+            indices = self.indices(x.shape[axis])
+            shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+            if _most(dims.product(shape)) <= _MOST_ELEMENTS:
+                inputs = self.small(x), indices, self.small(self.like(shape))
+                y = self.ops.emit(P.scatter, *inputs, axis=axis, add=add)
+                self.keep(y, _SMALL * (1 + _most(indices.type.size)))
+
+    def update(self, x):
+        """Overwrite a part of `x` with something computed from another part."""
+        if x.rank:
+            axis, step = self.random.randrange(x.rank), self.random.choice([1, 1, -1])
+            size = x.shape[axis]
+            count = dims.minimum(size, self.random.choice([1, 2, 16, size]))
+            part = self.ops.apply(P.neg, self.ops.slice_axis(x, axis, size - count, count))
+            starts = with_size((0,) * x.rank, axis, 0 if step > 0 else size - 1)
+            steps = with_size((1,) * x.rank, axis, step)
+            self.keep(self.ops.emit(P.update_slice, x, part, starts=starts, steps=steps))
 
     def scalar(self, most):
         """A whole number from 0 to `most`, which depends on data."""
@@ -342,6 +369,16 @@ class _Generator:
             body.results = [self.ops.apply(P.less, 0, left), left, *following]
         inputs = [self.ops.apply(P.less, 0, trips), trips, *state]
         self.keep_all(self.ops.emit_all(P.while_, inputs, {}, [body])[1:])
+
+    def counted_loop(self, x):
+        state, self.symbols = self.state(x), self.symbols + 1
+        index, body = dims.symbol(f"i{self.symbols}"), Graph(value.type for value in state)
+        with self.inside(body, [*self.pool, *body.params]):
+            if x.rank:
+                self.keep(self.ops.slice_axis(x, 0, 0, dims.minimum(index, x.shape[0])))
+            body.results = self.body_results([y.shape for y in state])
+        attrs = {"count": self.random.choice([0, 1, 3, M]), "index": index}
+        self.keep_all(self.ops.emit_all(P.for_, state, attrs, [body]))
 
     def call(self, x):
         arguments = self.state(x)
