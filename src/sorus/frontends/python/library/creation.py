@@ -19,7 +19,7 @@ from sorus.frontends.python.library.operands import (
     operand,
     stored,
 )
-from sorus.frontends.python.library.registry import implements, method
+from sorus.frontends.python.library.registry import implements, method, operator_method
 from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Order, Tracer, array, array_or_scalar, python_number
 from sorus.ir import dims
@@ -136,7 +136,7 @@ def _copy(x: Tracer, order: str | None = "C") -> Tracer:
     return copy(x, order) if x.form is Form.ARRAY else x
 
 
-@method("__copy__", "__deepcopy__")
+@operator_method("__copy__", "__deepcopy__")
 def _copy_module(x: Tracer, memo: Any = None) -> Tracer:
     return _copy(x, "K")
 

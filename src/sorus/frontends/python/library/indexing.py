@@ -190,10 +190,10 @@ def setitem(x: Tracer, index: Any, new: Any) -> None:
         target = picks.view
     else:
         whole, cut = _basic(x, entries)
-        # `x[i] += 1` ends by assigning the view that it has just changed.
-        if views.is_view(new, whole, cut) and new.is_writable:
-            return
         target = cut.of(whole)
+        # `x[i] += 1` ends by assigning the view that it has just changed.
+        if views.is_same_cut(new, target) and target.is_writable:
+            return
     target.write(assigned(new, target.dtype, target.dims))
 
 

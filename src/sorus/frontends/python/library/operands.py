@@ -39,8 +39,20 @@ def operand(x: Any) -> Tracer:
     if isinstance(x, np.ndarray):
         raise unsupported(f"a {type(x).__name__} can't be compiled: convert it with np.asarray")
     if isinstance(x, tuple | list) and holds_tracer(x):
-        return stacked([operand(item) for item in x])
+        return _from_lists(x)
     return as_tracer(np.asarray(x))
+
+
+def _from_lists(items: Sequence[Any], dtype: DType | None = None) -> Tracer:
+    def element(x: Any) -> Tracer:
+        return operand(x) if dtype is None or isinstance(x, Tracer) else array(stored(x, dtype))
+
+    widths = {len(item) if isinstance(item, tuple | list) else 0 for item in items}
+    if len(widths) > 1 or not 0 < min(widths) < len(items):
+        return stacked([element(item) for item in items], dtype)
+    # In a long list of records, it is the columns that may be the rows of some array.
+    columns = stacked([element(column) for column in zip(*items, strict=True)], dtype)
+    return array(move_axis(ops(), columns.value, 0, 1))
 
 
 def viewable(x: Any) -> Tracer:
@@ -68,10 +80,7 @@ def stored(x: Any, dtype: DType) -> Value:
         plain = x if isinstance(x, np.ndarray | np.generic) else np.array(x, dtype)
         return builder.cast(operand(plain).value, dtype)
     if not isinstance(x, Tracer):
-        plain_or_traced = [
-            item if isinstance(item, Tracer) else array(stored(item, dtype)) for item in x
-        ]
-        return stacked(plain_or_traced, dtype).value
+        return _from_lists(x, dtype).value
     result = term(x.value)
     if x.form is Form.PYTHON and dtype in INTEGERS:
         _check_fit(result, dtype)

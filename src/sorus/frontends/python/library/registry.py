@@ -154,11 +154,12 @@ def dispatch(original: Any, name: str, args: Sequence[Any], kwargs: Mapping[str,
         if name in _ALWAYS_TRACED and name.startswith("builtins."):
             # There is no second try, since an iterator may have been used up.
             return FUNCTIONS[name](*args, **kwargs)
-        if name in _ALWAYS_TRACED:
+        given = list(_arrays_in((owner, args, kwargs)))
+        if name in _ALWAYS_TRACED and not given:
             # NumPy itself serves for what can't be traced, such as an array of strings.
             with contextlib.suppress(UnsupportedError):
                 return call_checked(FUNCTIONS[name], name, args, kwargs)
-        return _traced(original(*args, **kwargs), list(_arrays_in((owner, args, kwargs))))
+        return _traced(original(*args, **kwargs), given)
     if name in FUNCTIONS:
         return call_checked(FUNCTIONS[name], name, args, kwargs)
     if form_of(owner) and name.startswith("numpy.ndarray.") and original.__name__ in MEMBERS:

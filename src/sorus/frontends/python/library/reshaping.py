@@ -67,6 +67,12 @@ def _completed(shape: Shape, before: Shape) -> Shape:
     return shape
 
 
+def _only_splits(before: Shape, after: Shape) -> bool:
+    """Whether a reshape merges no axes, so that it gives a view whatever the strides."""
+    old, new = ({dims.product(s[:i]) for i in range(len(s) + 1)} for s in (before, after))
+    return old <= new
+
+
 @implements("numpy.reshape")
 def reshape(a: Any, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Any:
     x = viewable(a)
@@ -74,7 +80,10 @@ def reshape(a: Any, shape: Any, order: str | None = "C", *, copy: bool | None = 
     is_column_major, copy = _is_column_major(x, order), concrete(copy, "for the option copy")
     if is_column_major:
         x, sizes = _reversed_axes(x), sizes[::-1]
-    result = array(ops().reshape(x.value, sizes)) if copy else x.reshaped(sizes)
+    if copy:
+        result = array(ops().reshape(x.value, sizes))
+    else:
+        result = views.regrouped(x, sizes) if _only_splits(x.dims, sizes) else x.reshaped(sizes)
     if copy is not None and not copy and result.cell is not x.cell:
         raise unsupported("this reshape may need a copy: leave out copy=False")
     return _in_form_of(a, _reversed_axes(result) if is_column_major else result)

@@ -20,6 +20,10 @@ class Span(NamedTuple):
     size: Dim
     step: int = 1
 
+    def part(self, inner: "Span") -> "Span":
+        step = 1 if inner.size == 1 else self.step * inner.step
+        return Span(self.start + inner.start * self.step, inner.size, step)
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -56,7 +60,26 @@ class Cut:
         return x.order if is_one_run else Order.SLICED
 
     def of(self, x: Tracer) -> Tracer:
-        return x.view(Step(self.read, self.write), self.order_in(x), self.shape)
+        # As one cut, `x[i][j] = 0` writes one element and not a whole row.
+        outer = _last_step(x)
+        merged = self._within(outer) if isinstance(outer, Cut) and x.region.is_visible else None
+        if merged is None:
+            return x.view(Step(self.read, self.write), self.order_in(x), self.shape)
+        steps = (*x.steps[:-1], Step(merged.read, merged.write))
+        return Tracer(x.cell, Form.ARRAY, self.order_in(x), steps, self.shape)
+
+    def _within(self, outer: "Cut") -> "Cut | None":
+        pairs = list(zip(self.spans, outer.shape, strict=True))
+        if any(size == 1 and span.size != 1 for span, size in pairs):
+            return None
+        inner = (span for span, size in pairs if size != 1)
+        spans = (span if span.size == 1 else span.part(next(inner)) for span in outer.spans)
+        return Cut(tuple(spans), self.shape)
+
+
+def _last_step(x: Tracer) -> object:
+    """The object whose methods are the last step to a view, if there is one."""
+    return getattr(x.steps[-1].read, "__self__", None) if x.steps else None
 
 
 def has_one_long_axis(shape: Shape) -> bool:
@@ -124,11 +147,10 @@ def contiguous(x: Tracer, order: Order = Order.DENSE) -> Tracer:
     return result
 
 
-def is_view(x: Any, whole: Tracer, cut: Cut) -> bool:
-    """Whether `x` is just this cut of `whole`."""
-    if not (isinstance(x, Tracer) and x.cell is whole.cell and x.steps):
+def is_same_cut(x: Any, target: Tracer) -> bool:
+    if not (isinstance(x, Tracer) and x.cell is target.cell and x.steps[:-1] == target.steps[:-1]):
         return False
-    return x.steps[:-1] == whole.steps and getattr(x.steps[-1].read, "__self__", None) == cut
+    return isinstance(_last_step(x), Cut) and _last_step(x) == _last_step(target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +184,7 @@ def rows(stacked: Tracer, form: Form) -> list[Tracer]:
 
 
 def _row_of(x: Tracer) -> _Row | None:
-    row = getattr(x.steps[-1].read, "__self__", None) if x.steps else None
+    row = _last_step(x)
     return row if isinstance(row, _Row) and row.parent.cell is x.cell else None
 
 
