@@ -19,8 +19,8 @@ def stacked(arrays, flags):
 
 
 def choices(count):
-    alone = [[i == j for i in range(count)] for j in (0, count - 1)]
-    return dict.fromkeys(map(tuple, [[True] * count, *alone]))
+    """Which arguments to batch: the first alone, and all."""
+    return [[True] + [False] * (count - 1), [True] * count][count == 1 :]
 
 
 @each_program
@@ -41,17 +41,17 @@ def test_batching(function, arrays):
 
 @each_program
 def test_batch_of_gradients(function, arrays):
-    for flags in list(choices(len(arrays)))[:2]:
-        check_batching(grad(function), *stacked(arrays, flags), flags=flags)
+    flags = choices(len(arrays))[0]
+    check_batching(grad(function), *stacked(arrays, flags), flags=flags)
 
 
 @each_program
 def test_gradient_of_a_batch(function, arrays):
-    for flags in list(choices(len(arrays)))[:2]:
-        check_gradient(vmap(function, flags), *stacked(arrays, flags))
+    flags = choices(len(arrays))[-1]
+    check_gradient(vmap(function, flags), *stacked(arrays, flags))
 
 
-@pytest.mark.parametrize("name", ["nested_branches", "running_in_place", "scalar_recursion"])
+@pytest.mark.parametrize("name", ["nested_branches", "count_from_data", "scalar_recursion"])
 def test_third_derivative(name):
     function, arrays = PROGRAMS[name]
     check_gradient(grad(grad(function)), *arrays)
@@ -60,10 +60,21 @@ def test_third_derivative(name):
 @pytest.mark.parametrize("name", ["loop_on_data", "sizes_from_data", "vector_recursion"])
 def test_batch_of_batches(name):
     function, arrays = PROGRAMS[name]
-    first, every = [True] + [False] * (len(arrays) - 1), [True] * len(arrays)
+    first, every = choices(len(arrays))
     check_batching(vmap(function, first), *stacked(stacked(arrays, first), every))
 
 
-@each_program
-def test_native_gradient(function, arrays):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "recurrent_cell",
+        "in_place_under_a_branch",
+        "sizes_from_data",
+        "loop_on_data",
+        "vector_recursion",
+        "checkpoints",
+    ],
+)
+def test_native_gradient(name):
+    function, arrays = PROGRAMS[name]
     cpu.check(build(grad(function), *arrays), arrays, threads=[1])

@@ -31,10 +31,16 @@ def inputs_of(op, sample, seed=0):
     dtype = next(dtype for dtype in (f64, i64, *op.dtypes) if dtype in op.dtypes)
     shapes = list(enumerate(sample.shapes))
     # Near zero lie poles and dense steps, across which differences mean nothing.
-    for fit in lambda x: x + 0.2 * np.sign(x), lambda x: abs(x) + 1.1, lambda x: np.tanh(x) * 0.9:
+    for fit in (
+        lambda x: x + np.copysign(0.2, x),
+        lambda x: abs(x) + 1.1,
+        lambda x: np.tanh(x) * 0.9,
+    ):
         arrays = [
             np.asarray(
-                sample.given.get(i, np.asarray(fit(random_array(s, dtype, 9 * seed + i)), dtype))
+                sample.given.get(
+                    i, np.asarray(fit(random_array(s, dtype, 9 * seed + i) * 1.0), dtype)
+                )
             )
             for i, s in shapes
         ]

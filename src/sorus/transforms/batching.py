@@ -15,7 +15,7 @@ from sorus.ir.types import TensorType
 from sorus.primitives.rules import Batch, along_next_axes, is_zero, over_leading_axes, zeros
 from sorus.transforms import flow
 from sorus.transforms.cloning import Cloner, Unchecked, decomposed, discard
-from sorus.transforms.functions import Functions, is_complete, is_statement, reachable
+from sorus.transforms.functions import Functions, is_statement, reachable
 from sorus.transforms.loops import read_row, record
 from sorus.transforms.sweep import sum_to
 
@@ -32,7 +32,7 @@ def batch(
 ) -> list[tuple[Value, bool]]:
     """Emit `graph`, which it consumes, for `size` sets of arguments. Those marked in `batched` have
     a first axis of that size, and each result comes with whether it has one."""
-    functions = Functions(module)
+    functions = Functions(module, graph)
     batcher = _Batcher(functions, size, rename=False)
     batcher.analyze(graph, batched)
     values = batcher.graph(ops, graph, arguments)
@@ -56,6 +56,8 @@ class _Batcher(Cloner):
         self.size = size
         #: The values, symbols and nodes that differ between elements of the batch.
         self.batched: set[flow.Item] = set()
+        #: The nodes so far that bind such symbols.
+        self.binders: dict[str, Node] = {}
 
     def analyze(self, graph: Graph, flags: Sequence[bool]) -> None:
         edges = list(flow.dependences(graph))
@@ -77,19 +79,27 @@ class _Batcher(Cloner):
             if not more:
                 return
 
+    def _is_ragged(self, value: Value) -> bool:
+        return not self.batched.isdisjoint(dims.symbols_of(value.shape))
+
+    def _needs_own_sizes(self, node: Node) -> bool:
+        """Whether a node binds or uses a size that differs between elements."""
+        return node in self.batched and not self.batched.isdisjoint(
+            flow.symbols_in(flow.walk(node))
+        )
+
     def _spans(self, nodes: list[Node]) -> Iterator[list[Node]]:
-        """The nodes one at a time, but together for as long as a size differs between elements."""
-        last_use: dict[str, int] = {}
-        if any(node.op.binds and node in self.batched for node in nodes):
-            for position, node in enumerate(nodes):
-                last_use.update(dict.fromkeys(flow.symbols_in(flow.walk(node)), position))
+        """The nodes one at a time, but together while a value lives that can't be stacked."""
+        last_read = {value: place for place, node in enumerate(nodes) for value in node.reads()}
+        own_sizes = [*map(self._needs_own_sizes, nodes), False]
         start = end = 0
-        for position, node in enumerate(nodes):
-            if node in self.batched:
-                end = max([end, *(last_use[name] for name in flow.bound_by(node))])
-            if position >= end:
-                yield nodes[start : position + 1]
-                start = position + 1
+        for place, node in enumerate(nodes):
+            if own_sizes[place]:
+                ragged = filter(self._is_ragged, node.outputs)
+                end = max(end, place + own_sizes[place + 1], *(last_read.get(x, 0) for x in ragged))
+            if place >= end:
+                yield nodes[start : place + 1]
+                start = place + 1
 
     def flags(self, values: Iterable[Value]) -> tuple[bool, ...]:
         return tuple(value in self.batched for value in values)
@@ -123,7 +133,9 @@ class _Batcher(Cloner):
                 if node not in self.batched:
                     self._shared(own, node)
             members = [node for node in span if node in self.batched]
-            if len(members) > 1 or (members and not self._at_once(own, members[0])):
+            if any(map(self._needs_own_sizes, members)) or (
+                members and not self._at_once(own, *members)
+            ):
                 self._one_by_one(own, members)
 
     def _shared(self, ops: P.Ops, node: Node) -> None:
@@ -170,9 +182,8 @@ class _Batcher(Cloner):
         self, ops: P.Ops, call: Node, inputs: list[Value], flags: tuple[bool, ...]
     ) -> Sequence[Value] | None:
         functions, size = self.functions, self.size
-        is_visible = dims.symbols_of([size]) <= set(functions.module.input_symbols)
-        if not is_visible or not is_complete(call.attrs["callee"]):
-            return None
+        if not dims.symbols_of([size]) <= set(functions.module.input_symbols):
+            return None  # A function sees no other sizes.
 
         def build(ops: P.Ops, graph: Graph, params: list[Value]) -> list[Value]:
             batcher = _Batcher(functions, size, rename=True)
@@ -207,22 +218,28 @@ class _Batcher(Cloner):
 
     def _one_by_one(self, ops: P.Ops, nodes: list[Node]) -> None:
         """Emit a loop over the batch that runs `nodes` as they are, and stacks their results."""
-        inside = {item for x in nodes for node in flow.walk(x) for item in (node, *node.regions)}
+        walked = [inner for node in nodes for inner in flow.walk(node)]
+        inside = {item for node in walked for item in (node, *node.regions)}
         outputs = dict.fromkeys(value for node in nodes for value in node.outputs)
+        # A size that differs between elements is bound again in each loop that uses it.
+        earlier = [self.binders[x] for x in sorted(flow.symbols_in(walked)) if x in self.binders]
+        self.binders.update((name, node) for node in nodes for name in flow.bound_by(node))
+        inside.difference_update(node for node in nodes if node.op.binds)
         escaping = [value for value in outputs if not inside.issuperset(value.users)]
         if self.size == 0:
             self.values.update((value, zeros(ops, self.type_of(value))) for value in escaping)
             return
-        body, index = Graph(), self.functions.module.fresh_symbol("b")
-        inner, cloner = Unchecked(body, origin=ops.origin), Cloner(self.module, sizes=self.sizes)
-        for node in nodes:
+        module, body = self.functions.module, Graph()
+        inner, cloner = Unchecked(body, origin=ops.origin), Cloner(module, sizes=dict(self.sizes))
+        index = module.fresh_symbol("b")
+        for node in *earlier, *nodes:
             for value in (*node.inputs, *flow.captured(node.regions)):
                 if value not in outputs and value not in cloner.values:
                     new = self.value(value)
                     cloner.values[value] = (
                         read_row(inner, new, index) if value in self.batched else new
                     )
-        cloner.nodes(inner, nodes)
-        stacks = [zeros(ops, record(body, cloner.value(y), self.size, index)) for y in escaping]
+        cloner.nodes(inner, [*earlier, *nodes])
+        stacks = [zeros(ops, record(inner, cloner.value(y), self.size, index)) for y in escaping]
         results = ops.emit_all(P.for_, stacks, {"count": self.size, "index": index}, [body])
         self.values.update(zip(escaping, results, strict=True))

@@ -33,7 +33,7 @@ def reachable(node: Node) -> Iterator[Node]:
                 pending.append(inner.attrs["callee"].graph.walk())
 
 
-def is_complete(function: Function) -> bool:
+def _is_complete(function: Function) -> bool:
     return len(function.graph.results) == len(function.result_types)
 
 
@@ -41,7 +41,12 @@ class Functions:
     """Makes each derived function once. Bodies wait for `finish`, so that a recursive function
     finds its own variant, and is whole before another is derived from it."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, graph: Graph) -> None:
+        for node in graph.walk():
+            callee = node.attrs["callee"] if node.op is P.call else None
+            if callee and not (callee in module.functions and _is_complete(callee)):
+                problem = "within a recursive function, grad and vmap can't go through recursion"
+                raise UnsupportedError(node.blame(f"{problem}: apply them outside that function"))
         self.module = module
         self._pending: deque[Callable[[], None]] = deque()
 
@@ -65,9 +70,6 @@ class Functions:
 
         def define() -> None:
             ops = Unchecked(function.graph, origin=origin)
-            if not is_complete(source):
-                problem = "a recursive function can't differentiate a call to itself"
-                raise ops.blamed(UnsupportedError(f"{problem}: differentiate it from outside"))
             function.graph.results = build(ops, source.graph, function.graph.params)
 
         self._pending.append(define)
@@ -81,7 +83,7 @@ class Functions:
         """The callee of `call`, without its effects."""
         source: Function = call.attrs["callee"]
         key = ("quiet",)
-        if is_complete(source) and not any(map(is_statement, reachable(call))):
+        if _is_complete(source) and not any(map(is_statement, reachable(call))):
             return source
         function = self.derive(
             call,

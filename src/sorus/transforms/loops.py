@@ -19,14 +19,15 @@ def read_row(ops: P.Ops, tape: Value, index: Dim) -> Value:
     return ops.reshape(ops.slice_axis(tape, 0, index, 1), tape.shape[1:])
 
 
-def record(body: Graph, value: Value, count: Dim, index: Dim) -> TensorType:
-    """Give a loop body one more state, which gets `value` in its row `index`."""
+def record(ops: P.Ops, value: Value, count: Dim, index: Dim) -> TensorType:
+    """Give the loop body of `ops` one more state, which gets `value` in its row `index`."""
+    body = ops.graph
     tape = Value(TensorType(value.dtype, (count, *value.shape)))
     # Last, a write splits no kernel in two. But a view is read before its array changes in place.
     node = value.node
     is_view = node is not None and node.graph is body and node.op.fusion is Fusion.VIEW
     before = body.first if value in body.params else node.next if node and is_view else None
-    ops = Unchecked(body, before, node.origin if node else ())
+    ops = Unchecked(body, before, node.origin if node else ops.origin)
     place = {"starts": (index, *(0,) * value.rank), "steps": (1,) * tape.rank}
     body.params.append(tape)
     body.results += (ops.emit(P.update_slice, tape, ops.unsqueeze(value, [0]), **place),)
@@ -111,7 +112,7 @@ class _Step(Sweep):
         initial = [cotangents[i] or zeros(outer.ops, body.params[i].type) for i in state]
         initial += map(outer.dense_total, self.carried)
         for value in self.stacks:
-            initial.append(zeros(outer.ops, record(self.graph, value, self.count, self.index)))
+            initial.append(zeros(outer.ops, record(self.ops, value, self.count, self.index)))
 
         steps_done = self.context.functions.module.fresh_symbol("j")
         index = self.count - 1 - steps_done
@@ -139,9 +140,8 @@ class _Step(Sweep):
     def _tape(self, value: Value) -> Value:
         extras = self.context.extras
         if value not in extras:
-            extras[value] = [
-                _add_state(self.loop, record(self.body, value, self.count, self.index))
-            ]
+            ops = P.Ops(self.body, origin=self.loop.origin)
+            extras[value] = [_add_state(self.loop, record(ops, value, self.count, self.index))]
         return extras[value][0]
 
     def _postpone_sums(self) -> list[tuple[Value, list[Node], Node]]:

@@ -1,65 +1,30 @@
 """Changes to a forward pass that make its backward pass cheaper."""
 
-from collections.abc import Container
+from collections.abc import Sequence
+from itertools import compress
 
 from sorus import primitives as P
-from sorus.ir.graph import Graph, Node
-from sorus.ir.primitive import Checks, Effect
+from sorus.ir.graph import Graph, Module, Node
+from sorus.passes.invariants import hoist_invariants
+from sorus.passes.state import prune_state
 from sorus.primitives.rules import zeros
+from sorus.rewrite import Budget
 from sorus.transforms import flow
 from sorus.transforms.cloning import splice
-from sorus.transforms.pruning import narrow
-from sorus.transforms.residuals import inner_symbols
 
 
-def prepare(graph: Graph, active: Container[flow.Item]) -> None:
-    for node in reversed(list(flow.within(graph))):
-        if any(value in active for value in node.outputs):
-            if node.op.repeats:
-                _drop_constant_state(node)
-                _hoist(node)
-            elif node.op is P.custom_vjp and node.regions[1].first:
+def prepare(graph: Graph, active: Sequence[bool], differentiated: Sequence[bool]) -> None:
+    customs = [node for node in flow.within(graph) if node.op is P.custom_vjp]
+    if customs:
+        results = list(compress(graph.results, differentiated))
+        on_path = flow.activity(graph, set(compress(graph.params, active)), results)
+        for node in customs:
+            if node.regions[1].first and not on_path.isdisjoint(node.outputs):
                 _inline_forward(node)
-
-
-def _drop_constant_state(loop: Node) -> None:
-    (body,) = loop.regions
-    first, following = flow.state_of(loop.inputs, loop), flow.state_of(body.results, loop)
-    changes = [result is not param for param, result in zip(body.params, following, strict=True)]
-    for initial, param, output, changing in zip(
-        first, body.params, loop.outputs, changes, strict=True
-    ):
-        if not changing:
-            param.replace_with(initial)
-            output.replace_with(initial)
-    narrow(loop, changes, {param for param, keep in zip(body.params, changes, strict=True) if keep})
-
-
-def _hoist(loop: Node) -> None:
-    """Take what is the same in each step out of a loop. It then needs no tape, and its backward
-    pass runs once."""
-    assert loop.graph is not None
-    (body,) = loop.regions
-    inside, inner = set(body.params), inner_symbols(body)
-    for node in body:
-        if (
-            inside.isdisjoint(node.inputs)
-            and not inner & flow.symbols_in([node])
-            and _is_safe(node)
-        ):
-            body.unlink(node)
-            loop.graph.insert(node, loop)
-        else:
-            inside.update(node.outputs)
-
-
-def _is_safe(node: Node) -> bool:
-    """Whether a node may run even if its loop doesn't."""
-    if node.regions or node.op.may_fail or node.op.effect is not Effect.NONE:
-        return False
-    checks = Checks()
-    node.op.result_types(checks, [value.type for value in node.inputs], node.attrs)
-    return not checks.pending
+    # What no step changes then needs no tape, and its backward pass runs once.
+    alone = Module(graph, [], [])
+    prune_state(alone, Budget())
+    hoist_invariants(alone, Budget())
 
 
 def _inline_forward(node: Node) -> None:

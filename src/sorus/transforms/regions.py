@@ -1,10 +1,13 @@
 """The backward pass of branches, checkpoints and custom gradients."""
 
+from collections.abc import Hashable, Sequence
+
 from sorus import primitives as P
 from sorus.errors import UnsupportedError
 from sorus.ir.core import literal_of
 from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Graph, Node, Value
+from sorus.ir.types import TensorType
 from sorus.primitives.rules import is_zero, zeros
 from sorus.transforms import flow
 from sorus.transforms.cloning import Unchecked, add_output, discard
@@ -13,21 +16,38 @@ from sorus.transforms.residuals import choose_saved, restore
 from sorus.transforms.sweep import Cotangents, Sweep
 
 
+class _Exports:
+    """Makes values in the branches of an `if` its results. Only one branch runs, so values of the
+    same type in different branches share a result. A branch with none to give gives zeros."""
+
+    def __init__(self, node: Node, known: dict[Hashable, Sequence[Value]]) -> None:
+        self.node = node
+        self.known = known
+        self.fillers: dict[tuple[Graph, TensorType], Value] = {}
+
+    def fetch(self, ops: P.Ops, value: Value) -> Value:
+        if value not in self.known:
+            assert value.node is not None and value.node.graph is not None
+            region = value.node.graph
+            if self.fillers.get((region, value.type)) not in region.results:
+                self._add_result(value.type)
+            results = list(region.results)
+            place = results.index(self.fillers[region, value.type])
+            results[place] = value
+            region.results = results
+            self.known[value] = [self.node.outputs[place]]
+        return self.known[value][0]
+
+    def _add_result(self, type_: TensorType) -> None:
+        add_output(self.node, type_)
+        for region in self.node.regions:
+            if (region, type_) not in self.fillers:
+                self.fillers[region, type_] = zeros(P.Ops(region, origin=self.node.origin), type_)
+            region.results += (self.fillers[region, type_],)
+
+
 def if_gradient(sweep: Sweep, node: Node, cotangents: Cotangents) -> None:
-    context = sweep.context
-
-    def export(ops: P.Ops, value: Value) -> Value:
-        """Make `value` one more result, which is zero if the other branch runs."""
-        assert value.node is not None
-        if value not in context.extras:
-            for region in node.regions:
-                here = value.node.graph is region
-                region.results += (
-                    value if here else zeros(P.Ops(region, origin=node.origin), value.type),
-                )
-            context.extras[value] = [add_output(node, value.type)]
-        return context.extras[value][0]
-
+    context, exports = sweep.context, _Exports(node, sweep.context.extras)
     branches = [Sweep(context, sweep) for _ in node.regions]
     for branch, region in zip(branches, node.regions, strict=True):
         choose_saved(context, region)  # Regions within need its footprints.
@@ -36,7 +56,7 @@ def if_gradient(sweep: Sweep, node: Node, cotangents: Cotangents) -> None:
     regions = []
     for branch, region in zip(branches, node.regions, strict=True):
         branch.graph.results = [branch.dense_total(value) for value in changed]
-        regions.append(restore(context, region, branch.graph, export))
+        regions.append(restore(context, region, branch.graph, exports.fetch))
         discard(branch.graph)
     sweep.totals.update(
         zip(changed, sweep.ops.emit_all(P.if_, node.inputs, {}, regions), strict=True)

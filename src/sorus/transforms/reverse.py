@@ -34,7 +34,7 @@ def linearize(
     `active` marks the parameters to differentiate by, and `differentiated` the results that may get
     a cotangent. The pullback gives the forward nodes more outputs for what it needs of them, so
     they must stay where they are until it has been called for the last time."""
-    functions = Functions(module)
+    functions = Functions(module, graph)
     results, backward = _linearize(ops, functions, graph, arguments, active, differentiated)
 
     def pullback(ops: P.Ops, cotangents: Cotangents) -> list[Value | None]:
@@ -54,8 +54,7 @@ def _linearize(
     differentiated: Sequence[bool],
 ) -> tuple[list[Value], Pullback]:
     active = [flag and x.dtype in FLOATS for x, flag in zip(arguments, active, strict=True)]
-    outputs = list(compress(graph.results, differentiated))
-    prepare(graph, flow.activity(graph, set(compress(graph.params, active)), outputs))
+    prepare(graph, active, differentiated)
     # A copy tells a parameter from other uses of its argument, and `simplify` drops it.
     inputs = [
         ops.append(P.copy, [x], {}, [x.type]).output if flag else x
