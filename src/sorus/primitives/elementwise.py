@@ -104,7 +104,8 @@ def _quotient_size(x: Dim, y: Dim) -> Dim:
 
 def _power(x: Array, y: Array) -> Array:
     if x.dtype not in INTEGERS:
-        return np.asarray(np.power(x, y))
+        # NumPy's power takes a square root for a scalar 0.5, which is wrong at -0 and -inf.
+        return np.asarray(np.float_power(x.astype(f64), y.astype(f64)), x.dtype)
     # NumPy refuses a negative power of an integer. ONNX truncates the real result.
     return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y & 1), 0), x ** np.maximum(y, 0))
 

@@ -135,6 +135,7 @@ argsort = Primitive(
     batching=along_next_axes,
     samples=[
         Sample([(3, 37)], {"axis": 1}),
+        Sample([(300, 2)], {"axis": 0}),
         Sample([(2, 9, 3)], {"axis": 1}),
         Sample([(1,)], {"axis": 0}),
         Sample([(2, 0)], {"axis": 1}),

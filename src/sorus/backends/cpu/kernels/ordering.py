@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from sorus.schedule.views import View
 _TASK_ELEMENTS = 4096
 #: Roughly what one element costs in a whole sort or search.
 _CYCLES_TO_PLACE = 50
+#: From this length, times the bytes in a key, a radix sort repays its passes over the buckets.
+_RADIX_LENGTH_PER_BYTE = 24
 
 
 def _rows(call: Invocation, count: kl.Index, length: kl.Index, cycles: int) -> Iterator[kl.Index]:
@@ -51,23 +54,23 @@ class Cumulative(Kernel):
 
 
 def _key_dtype(dtype: DType) -> DType:
-    register = kl.register_dtype(dtype)
-    return np.dtype(f"{'i' if register.kind in 'if' else 'u'}{register.itemsize}")
+    return np.dtype(f"u{kl.register_dtype(dtype).itemsize}")
 
 
 def _key(x: kl.Val) -> kl.Val:
-    """An integer that compares as `x` sorts."""
+    """An unsigned integer that compares as `x` sorts."""
     dtype = _key_dtype(x.dtype)
+    middle = kl.const(1 << (8 * dtype.itemsize - 1), dtype)
     if not x.is_float:
-        return kl.cast(x, dtype)
+        return kl.cast(x, dtype) ^ middle if x.dtype.kind == "i" else kl.cast(x, dtype)
     size = kl.bitcast(kl.absolute(x), dtype)
-    return kl.select(x != x, np.iinfo(dtype).max, kl.select(x < 0.0, -size, size))
+    return kl.select(x != x, np.iinfo(dtype).max, kl.select(x < 0.0, middle - size, middle + size))
 
 
 @dataclass(frozen=True)
 class Argsort(Kernel):
-    """Reads (outer, axis, inner), and writes the same shape. It is a bottom-up merge sort of keys
-    and indices, which pass to and fro between the halves of their scratch arrays."""
+    """Reads (outer, axis, inner), and writes the same shape. Short rows get a merge sort, and long
+    ones a radix sort."""
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         outer, length, inner = map(call.size, reads[0].shape)
@@ -75,36 +78,81 @@ class Argsort(Kernel):
         # A merge looks one element past the end of a run.
         room = 2 * reads[0].shape[1] + 1
         keys, indices = call.scratch((_key_dtype(reads[0].dtype), room), (kl.i64, room))
+        is_long = length >= _RADIX_LENGTH_PER_BYTE * keys.dtype.itemsize
         for row in _rows(call, outer * inner, length, _CYCLES_TO_PLACE):
             block, column = row // inner, row % inner
             source = call.pointers[0] + (block * outer_stride + column * inner_stride)
             for i in kl.loop(length):
                 keys[i], indices[i] = _key(source[i * stride]), i
-            width, half = kl.Var(kl.as_value(1)), kl.Var(kl.as_value(0))
-            with kl.forever() as leave_if:
-                run, here = width.value, half.value
-                leave_if(run >= length)
-                end = here + length
-                for start in kl.loop(here, end, 2 * run):
-                    middle, stop = kl.lesser(start + run, end), kl.lesser(start + 2 * run, end)
-                    _merge(keys, indices, (start, middle, stop), length - 2 * here)
-                width.value, half.value = 2 * run, length - here
+            halves = _Halves(keys, indices, length, kl.Var(kl.as_value(0)))
+            if is_long is not False:
+                with kl.when(is_long):
+                    halves.radix_sort()
+            if is_long is not True:
+                with kl.when(~kl.as_value(is_long, kl.boolean)):
+                    halves.merge_sort()
             result = call.pointers[1] + (block * length * inner + column)
             for i in kl.loop(length):
-                result[i * inner] = indices[half.value + i]
+                result[i * inner] = indices[halves.start.value + i]
 
 
-def _merge(keys: kl.Ptr, indices: kl.Ptr, edges: Sequence[kl.Index], shift: kl.Index) -> None:
-    """Merge two neighbouring runs into the place `shift` away, with no branch on the data."""
-    start, middle, stop = edges
-    left, right = kl.Var(kl.as_value(start)), kl.Var(kl.as_value(middle))
-    for place in kl.loop(start + shift, stop + shift):
-        i, j = left.value, right.value
-        takes_left = (j >= stop) | ((i < middle) & (keys[i] <= keys[j]))
-        step = kl.cast(takes_left, kl.i64)
-        chosen = j + ((i - j) & -step)
-        keys[place], indices[place] = keys[chosen], indices[chosen]
-        left.value, right.value = i + step, j + 1 - step
+class _Halves(NamedTuple):
+    """Keys and indices, which each pass of a sort moves to the other half of their arrays."""
+
+    keys: kl.Ptr
+    indices: kl.Ptr
+    length: kl.Index
+    #: Where they are now: at 0 or at `length`.
+    start: kl.Var
+
+    def move(self, source: kl.Index, destination: kl.Index) -> None:
+        self.keys[destination] = self.keys[source]
+        self.indices[destination] = self.indices[source]
+
+    def merge_sort(self) -> None:
+        width = kl.Var(kl.as_value(1))
+        with kl.forever() as leave_if:
+            run, here = width.value, self.start.value
+            leave_if(run >= self.length)
+            end = here + self.length
+            for first in kl.loop(here, end, 2 * run):
+                middle, stop = kl.lesser(first + run, end), kl.lesser(first + 2 * run, end)
+                self.merge(first, middle, stop, self.length - 2 * here)
+            width.value, self.start.value = 2 * run, self.length - here
+
+    def merge(self, first: kl.Index, middle: kl.Index, stop: kl.Index, shift: kl.Index) -> None:
+        """Merge two neighbouring runs into the place `shift` away, with no branch on the data."""
+        left, right = kl.Var(kl.as_value(first)), kl.Var(kl.as_value(middle))
+        for place in kl.loop(first + shift, stop + shift):
+            i, j = left.value, right.value
+            takes_left = (j >= stop) | ((i < middle) & (self.keys[i] <= self.keys[j]))
+            step = kl.cast(takes_left, kl.i64)
+            self.move(j + ((i - j) & -step), place)
+            left.value, right.value = i + step, j + 1 - step
+
+    def radix_sort(self) -> None:
+        """A byte at a time, from the least significant."""
+        places = kl.stack(kl.i64, 256)
+
+        def digit(i: kl.Index, shift: kl.Index) -> kl.Val:
+            return (kl.cast(self.keys[i], kl.i64) >> shift) & 255
+
+        for shift in kl.loop(0, 8 * self.keys.dtype.itemsize, 8):
+            here = self.start.value
+            for byte in kl.loop(256):
+                places[byte] = 0
+            for i in kl.loop(here, here + self.length):
+                places[digit(i, shift)] += 1
+            with kl.when(places[digit(here, shift)] != self.length):
+                taken = kl.Var(self.length - here)
+                for byte in kl.loop(256):
+                    places[byte], taken.value = taken.value, taken.value + places[byte]
+                for i in kl.loop(here, here + self.length):
+                    bucket = places + digit(i, shift)
+                    place = bucket[0]
+                    bucket[0] = place + 1
+                    self.move(i, place)
+                self.start.value = self.length - here
 
 
 @dataclass(frozen=True)

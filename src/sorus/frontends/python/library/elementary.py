@@ -37,7 +37,7 @@ def _arcsinh(x: Term) -> Term:
     is_large = magnitude(x) > _LARGE
     size = where(is_large, 0, x * sign)
     excess = size + size * size / (1 + apply(P.sqrt, 1 + size * size))
-    logarithm = apply(P.log1p, where(is_large, x * sign, excess))
+    logarithm = apply(P.log1p, where(is_large, x * sign - 1, excess))
     return where(is_large, logarithm + math.log(2), logarithm) * sign
 
 

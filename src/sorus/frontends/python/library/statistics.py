@@ -6,6 +6,7 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import ExecutionZeroDivisionError, TypingError
+from sorus.frontends.python.known import concrete_dim
 from sorus.frontends.python.library import terms
 from sorus.frontends.python.library.operands import as_axes, as_dtype, delivered, operand
 from sorus.frontends.python.library.promotion import as_term, order_of, weak_operand
@@ -156,7 +157,11 @@ def _average(
 def _aligned_weights(weights: Tracer, x: Tracer, axes: Axes) -> Term:
     """Weights have the shape of `x`, or else that of its `axes`, in their order."""
     builder = ops()
-    axes = tuple(range(x.ndim)) if weights.ndim == x.ndim else axes
+    if len(axes) == weights.ndim == x.ndim and list(axes) != sorted(axes):
+        for size in (*weights.dims, *x.dims):
+            concrete_dim(size, "to tell how the weights are laid out", "Give the axes in order")
+    if weights.dims == x.dims or len(axes) < weights.ndim == x.ndim:
+        axes = tuple(range(x.ndim))
     if weights.ndim != len(axes):
         text = f"the weights, {weights.describe()}, don't fit the axes of {x.describe()}"
         raise blamed(TypingError, text)
