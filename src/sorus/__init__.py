@@ -7,13 +7,37 @@ from sorus.errors import SorusError
 
 if TYPE_CHECKING:
     from sorus.compiled.dispatch import jit
+    from sorus.compiled.transforms import (
+        checkpoint,
+        custom_vjp,
+        grad,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+        vmap,
+    )
     from sorus.session import InferenceSession
 
-__all__ = ["InferenceSession", "SorusError", "jit"]
+__all__ = [
+    "InferenceSession",
+    "SorusError",
+    "checkpoint",
+    "custom_vjp",
+    "grad",
+    "jit",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
 __version__ = "0.1.0"
 
 #: Imported on first use, so that `import sorus` loads neither NumPy nor LLVM.
-_HOMES = {"InferenceSession": "sorus.session", "jit": "sorus.compiled.dispatch"}
+_HOMES = {
+    **dict.fromkeys(__all__, "sorus.compiled.transforms"),
+    "InferenceSession": "sorus.session",
+    "jit": "sorus.compiled.dispatch",
+}
 
 
 def __getattr__(name: str) -> object:

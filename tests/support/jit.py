@@ -23,7 +23,7 @@ def _reference_entry(module, inputs, outputs, callbacks, threads):
     def entry(*arguments):
         sizes = {}
         for x, form, param in zip(arguments, inputs, module.main.params, strict=True):
-            python_type = type(param.dtype.type().item())
+            python_type = type(param.dtype.type(0).item())
             kinds = {Form.ARRAY: np.ndarray, Form.SCALAR: param.dtype.type}
             if type(x) is not kinds.get(form, python_type):
                 return None

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 Entries: TypeAlias = dict[Any, Any]
 
 #: The value of a variable or an entry that doesn't exist.
-UNBOUND: Any = enum.Enum("Missing", "UNBOUND").UNBOUND
+UNBOUND: Any = object()
 
 #: Their code is called as it is, and is taken not to read the user's arrays behind our back.
 _LIBRARIES = sys.stdlib_module_names | {
@@ -125,7 +125,8 @@ def parts(x: Any) -> Entries | None:
     if isinstance(x, types.CellType | set):
         return None
     # Reading `__dict__` makes a mirrored object fetch the attributes that it hasn't yet.
-    getattr(x, "__dict__", None) if has_attributes(x) else None
+    if has_attributes(x):
+        getattr(x, "__dict__", None)
     return entries(x)
 
 
@@ -133,10 +134,7 @@ def rebuilt(like: Any, children: Entries) -> Any:
     """A new container of the same kind."""
     if isinstance(like, tuple):
         return tuple.__new__(type(like), children.values())
-    if isinstance(like, (*SEQUENCES, dict)):
-        result = copy.copy(like)
-    else:
-        result = blank(type(like))
+    result = copy.copy(like) if isinstance(like, (*SEQUENCES, dict)) else blank(type(like))
     set_entries(result, children)
     return result
 

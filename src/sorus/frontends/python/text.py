@@ -86,7 +86,11 @@ def call_host(callback: Callable[..., Any], values: Sequence[Value], forms: Sequ
 
 
 def print_(
-    *items: Any, sep: str | None = None, end: str | None = None, file: Any = None, flush: Any = False
+    *items: Any,
+    sep: str | None = None,
+    end: str | None = None,
+    file: Any = None,
+    flush: Any = False,
 ) -> None:
     line = (" " if sep is None else sep).join(deferring(lambda: list(map(str, items))))
     text, flush = Text(line + ("\n" if end is None else end)), bool(flush)

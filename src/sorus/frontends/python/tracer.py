@@ -21,6 +21,7 @@ from sorus.ir import core
 from sorus.ir.dims import Dim, Shape, Sym
 from sorus.ir.dtypes import DType, i64
 from sorus.ir.graph import Value
+from sorus.ir.types import TensorType
 from sorus.primitives import Ops
 
 
@@ -109,6 +110,10 @@ class Tracer:
     @property
     def ndim(self) -> int:
         return len(self.dims)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.dims)
 
     @property
     def value(self) -> Value:

@@ -16,6 +16,7 @@ from sorus.frontends.python.flow.stacking import Collector
 from sorus.frontends.python.known import fix_conditions, fix_sizes
 from sorus.frontends.python.trace import current, unsupported
 from sorus.frontends.python.tracer import python_size
+from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.graph import Value
 
@@ -164,7 +165,8 @@ class _CountedLoop(_Loop):
         count = indexed.count
 
         def test(done: Dim) -> bool | Value:
-            return truth(python_size(count - done) > 0)
+            # No loop gets to the end of the longest sequence.
+            return count == dims.MAX_SIZE or truth(python_size(count - done) > 0)
 
         super().__init__(site, test, lambda done: body(indexed.item(done)), count, dead)
         self.appended = appended

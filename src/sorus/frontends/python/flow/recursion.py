@@ -98,7 +98,11 @@ class Recursion:
         end = Way(self.base, region)
         if not outcome.exits:
             return
-        if any(region.overwritten[c].value is not c.contents.value for c in head if c in region.overwritten):
+        if any(
+            region.overwritten[c].value is not c.contents.value
+            for c in head
+            if c in region.overwritten
+        ):
             raise unsupported(
                 f"{self.frame.name} writes to an array that differs between its recursive calls. "
                 "Pass the same array to each call, with indices"

@@ -1,4 +1,4 @@
-"""What a native loop can run over: ranges, arrays, and `enumerate`, `zip` and `reversed` of them."""
+"""What a native loop runs over: ranges, arrays, and `enumerate`, `zip` and `reversed` of them."""
 
 from __future__ import annotations
 
@@ -72,7 +72,8 @@ def _indexed(x: Any) -> Indexed:
     if isinstance(x, range):
         count = max(-((x.start - x.stop) // x.step), 0)
         return Indexed(min(count, dims.MAX_SIZE), lambda i: python_size(x.start + i * x.step))
-    return Indexed(x.dims[0], lambda i: x[python_size(i)]) if isinstance(x, Tracer) else x
+    indexed: Indexed = x if isinstance(x, Indexed) else Indexed(x.dims[0], lambda i: x[python_size(i)])
+    return indexed
 
 
 def as_indexed(x: Any) -> Indexed | None:

@@ -64,6 +64,9 @@ class Tree:
     children: dict[Any, Template]
     sources: tuple[Any, ...] = field(compare=False)
 
+    def fits(self, other: Tree) -> bool:
+        return self.kind is other.kind and list(self.children) == list(other.children)
+
 
 @dataclass(frozen=True)
 class Conflict:
@@ -127,11 +130,10 @@ def _joined(template: Template, x: Any, way: Way) -> Template:
     if isinstance(template, Leaf) and isinstance(other, Leaf):
         if joined := _common_leaf(template, other):
             return joined
-    elif isinstance(template, Tree) and isinstance(other, Tree):
-        if template.kind is other.kind and list(template.children) == list(other.children):
-            parts = way.parts(x) or {}
-            children = {k: widened(t, parts[k], way) for k, t in template.children.items()}
-            return _tree(x, children, (*template.sources, x))
+    elif isinstance(template, Tree) and isinstance(other, Tree) and template.fits(other):
+        parts = way.parts(x) or {}
+        children = {k: widened(t, parts[k], way) for k, t in template.children.items()}
+        return _tree(x, children, (*template.sources, x))
     return Conflict(f"is {describe(template)} on one path and {describe(other)} on another")
 
 

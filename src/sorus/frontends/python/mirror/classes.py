@@ -37,7 +37,9 @@ class Mirrored:
     def __delattr__(self, name: str) -> None:
         trace = active_trace()
         if trace and id(self) in trace.outside:
-            raise unsupported("an attribute of the caller's object can't be deleted. Set it to None")
+            raise unsupported(
+                "an attribute of the caller's object can't be deleted. Set it to None"
+            )
         object.__delattr__(self, name)
 
 
@@ -89,7 +91,7 @@ class Classes:
             bases += (Mirrored,)
         # The user's own metaclass would register the copy, or rebuild what is already there.
         make = abc.ABCMeta.__new__ if isinstance(real, abc.ABCMeta) else type.__new__
-        copy: type = make(type(real), real.__name__, bases, namespace)  # type: ignore[operator]
+        copy: type = make(type(real), real.__name__, bases, namespace)
         self._copies[real], self.originals[copy] = copy, (real, dict(vars(copy)))
         return copy
 
@@ -101,7 +103,9 @@ class Classes:
         mirror.remember(real, copy, source)
         attributes, slots = containers.entries(real) or {}, containers.slots_of(kind)
         # A dataclass is a tree of arguments. Any other object's numbers are taken for settings.
-        owner = source._replace(is_argument=source.is_argument and "__dataclass_fields__" in dir(kind))
+        owner = source._replace(
+            is_argument=source.is_argument and "__dataclass_fields__" in dir(kind)
+        )
         has_dict = kind.__dictoffset__ != 0
         read: dict[str | None, Any] = {}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import enum
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from sorus.frontends.python.mirror.objects import Mirror
 
 _CONSTANTS = (str, bytes, int, float, complex, type(None), enum.Enum, np.dtype, np.generic, range)
+#: How objects of our own leave a program: from one of them and an `Ending` to an expression.
+DELIVERIES: dict[type, Callable[[Any, Ending], str]] = {}
 
 
 class Ending:
@@ -72,6 +75,8 @@ class Ending:
             return f"({self._listed(x)})" if type(x) is tuple else f"[{self._listed(x)}]"
         if type(x) in (set, frozenset):
             return f"{self.constant(type(x))}([{self._listed(x)}])"
+        if type(x) in DELIVERIES:
+            return DELIVERIES[type(x)](x, self)
         children = containers.parts(x)
         if children is None:
             raise unsupported(

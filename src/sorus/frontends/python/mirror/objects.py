@@ -186,7 +186,7 @@ class Mirror:
             return self._opaque(x, source)
         if isinstance(owner, np.ndarray | list | dict | set):
             self.guard.equal(f"{source.code}.__name__", x.__name__)
-            return getattr(*self._attributes(x, source, "__self__"), x.__name__)
+            return getattr(self._attributes(x, source, "__self__")[0], x.__name__)
         self.guard.miss_if(f"{source.code} != {self.guard.constant(x)}")
         return self.functions.from_library(x)
 

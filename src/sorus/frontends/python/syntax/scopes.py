@@ -131,7 +131,9 @@ class Liveness:
         # One pass finds all that an iteration reads first, and the next records it inside.
         for _ in range(2):
             entering = self._block(node.body, head, _Targets(targets.always, live, head))
-            head |= _through_store([node.target], entering) if isinstance(node, ast.For) else entering
+            head |= (
+                _through_store([node.target], entering) if isinstance(node, ast.For) else entering
+            )
         self.at[node] = head | live
         return head | mentioned(node.iter) if isinstance(node, ast.For) else head
 

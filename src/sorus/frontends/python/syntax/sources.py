@@ -1,7 +1,6 @@
 """Finding a function's source, proving that it is the code that runs, and compiling its rewrite."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast

@@ -69,7 +69,7 @@ class Statements(Expressions):
     def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
         for statement, following in itertools.zip_longest(body, body[1:]):
-            if _is_message_for(statement, following):
+            if isinstance(statement, ast.Assign) and _is_message_for(statement, following):
                 value = invoke("deferring", thunk(self.message(statement.value)))
                 statement.value = placed(value, statement.value)
                 result.append(statement)
@@ -113,7 +113,9 @@ class Statements(Expressions):
             definition, name = self._closure(body, node)
         # An assignment that never runs makes each variable this function's own.
         stores: list[ast.expr] = [ast.Name(n, ast.Store()) for n in sorted(scope.own)]
-        claim = [ast.If(constant(False), [ast.Assign(stores, constant(None))], [])] if stores else []
+        claim = (
+            [ast.If(constant(False), [ast.Assign(stores, constant(None))], [])] if stores else []
+        )
         finish = ast.Return(self._run(node, name, parameters, scope))
         node.body = [placed(statement, node) for statement in (*claim, definition, finish)]
         return node
