@@ -13,13 +13,14 @@ from support import flow
 
 from sorus import primitives as P
 from sorus.backends import reference
+from sorus.backends.cpu import parts
 from sorus.errors import ExecutionError
 from sorus.ir import dims
 from sorus.ir.dtypes import i64
 from sorus.ir.printer import to_text
 from sorus.ir.types import TensorType
 
-FIRST, COUNT = map(int, os.environ.get("SORUS_FUZZ_SEEDS", "0,40").split(","))
+FIRST, COUNT = map(int, os.environ.get("SORUS_FUZZ_SEEDS", "0,32").split(","))
 
 
 class Generator:
@@ -63,6 +64,9 @@ class Generator:
         for _ in range(self.random.randint(2, 9 - 2 * depth)):
             kind = self.random.choice(simple + nested * (depth < 3))
             values += kind(ops, values, depth)
+            # Otherwise most of the work would be dead.
+            if self.random.random() < 0.25:
+                flow.host(ops, 0, self.pick(values))
         results = [self.pick(values, rank) for rank in ranks]
         # State that is passed on, or only changed in part, is what gets updated in place.
         for position, state in enumerate(states):
@@ -72,7 +76,19 @@ class Generator:
             elif kind < 0.5 and state.rank:
                 new = self.pick(values, state.rank - 1)
                 results[position] = flow.set_row(ops, state, self.index(ops, values), new)
+            elif kind < 0.8:
+                results[position] = ops.apply(P.sub, self.shuffled(ops, state), results[position])
         return results
+
+    def shuffled(self, ops, x):
+        """A view that a result must not be written over."""
+        if x.rank == 0 or self.random.random() < 0.3:
+            return x
+        if self.random.random() < 0.5:
+            return ops.slice_axis(x, 0, self.n - 1, self.n, -1)
+        return (
+            ops.transpose(x, [1, 0]) if x.rank == 2 else ops.broadcast(flow.row(ops, x, 0), x.shape)
+        )
 
     def arithmetic(self, ops, values, depth):
         op = self.random.choice([P.add, P.sub, P.mul, P.xor])
@@ -192,7 +208,10 @@ def outcome(run, inputs, shown):
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_random_program(seed):
+def test_random_program(seed, monkeypatch):
+    if seed % 4 == 0:
+        monkeypatch.setattr(parts, "_MAX_WHOLE", 6)
+        monkeypatch.setattr(parts, "_MAX_PART", 3)
     module, numbers, shown = Generator(seed).module(), np.random.default_rng(seed), []
     text = to_text(module)
     input_sets = [

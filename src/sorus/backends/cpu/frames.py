@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sorus.backends.cpu import inline
+from sorus.backends.cpu.parts import Parts
 from sorus.backends.cpu.runtime.launch import WEIGHTS_WORD
 from sorus.ir import dims
 from sorus.ir.literal import Literal
@@ -67,7 +67,7 @@ class FrameLayout:
             for word, view in enumerate([*routine.inputs, *routine.outputs], first_word)
             if view.buffer.home is Home.CALLER
         }
-        self.on_stack = dict.fromkeys(inline.stack_buffers(routine))
+        self.parts = Parts(routine)
         self.stages: dict[Block, list[StageLayout]] = {}
         self._first_word = self.words
         end = self._lay_out(routine.body, 0, is_outermost=True)
@@ -82,7 +82,7 @@ class FrameLayout:
         """Fixed slots go in the memory of the routine's first stage, from the offset `start`, so
         that a loop need not allocate at each turn. Returns the end of what the block uses there."""
         self.stages[block] = []
-        for stage in arena.plan(block, self.on_stack):
+        for stage in arena.plan(block, self.parts.on_stack):
             sized = [slot for slot in stage.slots if dims.symbols_of(slot.sizes)]
             fixed = [slot for slot in stage.slots if not dims.symbols_of(slot.sizes)]
             sizes = (aligned_size(max(slot.typical_bytes, 1)) for slot in fixed)

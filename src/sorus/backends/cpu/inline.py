@@ -12,12 +12,9 @@ from sorus.backends.cpu.sizes import Sizes
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType
-from sorus.schedule.buffers import Buffer
-from sorus.schedule.steps import Block, Launch, Loop, Publish, Repeat, Routine, Schedule
+from sorus.schedule.steps import Block, Launch, Loop, Repeat, Schedule
 
 _MAX_ELEMENTS = 16
-#: LLVM's time grows faster than the size of a function.
-_MAX_PER_BLOCK = 400
 
 
 def choose(schedule: Schedule) -> None:
@@ -35,7 +32,7 @@ def _choose(block: Block, *, repeats: bool) -> None:
     """Outside loops only copies qualify, since they take state into and out of the loops."""
     launches = (step for step in block.steps if isinstance(step, Launch))
     chosen = [step for step in launches if _is_tiny(step) and (repeats or step.is_copy)]
-    for step in chosen[:_MAX_PER_BLOCK]:
+    for step in chosen:
         step.is_inline = True
         # Sharing with a buffer that a kernel uses would move the value from a register to memory.
         if not repeats or all(view.size == 1 for view in step.writes):
@@ -49,24 +46,6 @@ def _is_tiny(step: Launch) -> bool:
     assert isinstance(step.kernel, Kernel)
     size = step.kernel.inline_size(step.reads, step.writes)
     return isinstance(size, int) and size <= _MAX_ELEMENTS
-
-
-def stack_buffers(routine: Routine) -> list[Buffer]:
-    """The small buffers that no kernel sees. They live on the native stack, or in registers."""
-    blocks = list(routine.body.walk())
-    exposed = {
-        view.buffer.root
-        for block in blocks
-        for step in block.steps
-        if isinstance(step, Publish) or (isinstance(step, Launch) and not step.is_inline)
-        for view in (*step.reads, *step.writes)
-    }
-    return [
-        buffer
-        for block in blocks
-        for buffer in block.locals
-        if buffer not in exposed and dims.bounds(buffer.nbytes)[1] <= 8 * _MAX_ELEMENTS
-    ]
 
 
 class Inlined(Invocation):

@@ -9,6 +9,7 @@ from sorus.backends.cpu.frames import FrameLayout, StageLayout
 from sorus.backends.cpu.invocation import CompiledKernel, Part, Template, report
 from sorus.backends.cpu.runtime import arena, launch
 from sorus.backends.cpu.sizes import CheckedSizes, Sizes, SizeWords
+from sorus.errors import ExecutionOverflowError
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.primitive import too_large
@@ -19,7 +20,7 @@ from sorus.schedule.steps import Launch, Routine, Step
 T = TypeVar("T")
 
 WORDS = kl.PointerTo(kl.i64)
-_ON_FRAME = kl.Signature([WORDS], kl.i64)
+ON_FRAME = kl.Signature([WORDS], kl.i64)
 #: `(the caller's frame, addresses of the inputs and outputs)`
 _ROUTINE = kl.Signature([WORDS, WORDS], kl.i64)
 #: LLVM's time grows faster than the size of a function, so long lists are cut into several.
@@ -103,7 +104,7 @@ class Prologue:
                     write(prologue, item)
                 return 0
 
-            define = functools.partial(kl.private_function, module, "part", _ON_FRAME, write_part)
+            define = functools.partial(kl.private_function, module, "part", ON_FRAME, write_part)
             return_on_error(module.once((write, part), define)(self.words))
 
     def check(self, checks: Sequence[Step]) -> None:
@@ -113,7 +114,9 @@ class Prologue:
         size = CheckedSizes(self.symbol)
         if isinstance(step, steps.Check):
             fails = kl.as_value(size(step.zero)) != 0
-            self.fail_if(step, size.overflowed, ["a size overflows 64 bits"])
+            self.fail_if(
+                step, size.overflowed, [ExecutionOverflowError, "a size overflows 64 bits"]
+            )
             self.fail_if(step, fails, step.message)
         elif isinstance(step, steps.Limit):
             factors = (kl.greater(size(dim), 1) for dim in step.shape)

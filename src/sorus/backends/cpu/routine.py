@@ -5,15 +5,17 @@ import itertools
 from collections.abc import Sequence
 
 from sorus import kernel as kl
-from sorus.backends.cpu.frames import FrameLayout
+from sorus.backends.cpu.frames import FrameLayout, StageLayout
 from sorus.backends.cpu.inline import Inlined
 from sorus.backends.cpu.invocation import Kernel
-from sorus.backends.cpu.prologue import Prologue, Tables, return_on_error
+from sorus.backends.cpu.parts import runs_of
+from sorus.backends.cpu.prologue import ON_FRAME, Prologue, Tables, return_on_error
 from sorus.backends.cpu.runtime import arena, launch, poll
 from sorus.ir import dims
 from sorus.ir.core import BAD_SIZE
 from sorus.primitives.control import MAX_CALL_DEPTH, TOO_DEEP
 from sorus.schedule import steps
+from sorus.schedule.buffers import Buffer
 from sorus.schedule.steps import Block, Launch, Step
 from sorus.schedule.views import View
 
@@ -21,16 +23,23 @@ _NO_STACK = "calls are nested too deep for the stack of this thread"
 #: What calling a kernel costs, and how many elements or flops it gets through for each unit more.
 _LAUNCH_FUEL, _WORK_PER_FUEL = 16, 8
 
+#: A run of steps, and the stage that it opens, if any.
+_Piece = tuple[list[Step], StageLayout | None]
+
 
 class RoutineWriter(Prologue):
     def __init__(self, tables: Tables, layout: FrameLayout, words: kl.Ptr) -> None:
         super().__init__(tables, layout, words)
         self.fuel = kl.Var(self.context["fuel"])
-        self.on_stack = {b: kl.stack(kl.u8, dims.bounds(b.nbytes)[1]) for b in layout.on_stack}
+        self._on_stack: dict[Buffer, kl.Ptr] = {}
 
     def pointer(self, view: View) -> kl.Ptr:
-        start = self.on_stack.get(view.buffer.root)
-        if start is None:
+        buffer = view.buffer.root
+        if buffer in self.layout.parts.on_stack:
+            if buffer not in self._on_stack:
+                self._on_stack[buffer] = kl.stack(kl.u8, dims.bounds(buffer.nbytes)[1])
+            start = self._on_stack[buffer]
+        else:
             word, offset = self.layout.place(view.buffer)
             start = kl.pointer_at(self.words[word]) + offset
         return start.of(view.dtype) + self.size(view.offset)
@@ -43,18 +52,43 @@ class RoutineWriter(Prologue):
             arena.release(self.context.base, mark)
 
     def stages(self, block: Block) -> None:
+        pieces: list[_Piece] = []
         for stage in self.layout.stages[block]:
-            first_checks = stage.first_checks
-            self.check(first_checks)
-            self.reserve(stage)
-            for kind, run in itertools.groupby(stage.steps[len(first_checks) :], _kind):
-                if kind is Launch:
-                    self.launch([step for step in run if isinstance(step, Launch)])
-                elif kind is steps.Check:
-                    self.check(list(run))
-                else:
-                    for step in run:
-                        self.step(step)
+            pieces += (
+                (run, None if index else stage) for index, run in enumerate(runs_of(stage.steps))
+            )
+        for part, group in itertools.groupby(pieces, lambda x: self.layout.parts.of.get(x[0][0])):
+            if part is None:
+                self.pieces(list(group))
+            else:
+                self.outline(list(group))
+
+    def pieces(self, pieces: Sequence[_Piece]) -> None:
+        for run, stage in pieces:
+            first = run[0]
+            are_checks = isinstance(first, steps.Check | steps.Limit)
+            if are_checks:
+                self.check(run)
+            if stage:
+                self.reserve(stage)
+            if isinstance(first, Launch) and not first.is_inline:
+                self.launch([step for step in run if isinstance(step, Launch)])
+            elif not are_checks:
+                self.step(first)
+
+    def outline(self, pieces: Sequence[_Piece]) -> None:
+        def write(words: kl.Ptr) -> int:
+            writer = RoutineWriter(self.tables, self.layout, words)
+            writer.pieces(pieces)
+            writer.context["fuel"] = writer.fuel.value
+            return 0
+
+        self.call_out(kl.private_function(self.tables.module, "part", ON_FRAME, write))
+
+    def call_out(self, function: kl.Function, *arguments: kl.Ptr) -> None:
+        self.context["fuel"] = self.fuel.value
+        return_on_error(function(self.words, *arguments))
+        self.fuel.value = self.context["fuel"]
 
     def launch(self, launches: Sequence[Launch]) -> None:
         tables = self.tables
@@ -119,9 +153,9 @@ class RoutineWriter(Prologue):
         depth = context["depth"]
         self.fail_if(step, depth >= MAX_CALL_DEPTH, [TOO_DEEP])
         self.fail_if(step, tensors.address() < context["stack_limit"], [_NO_STACK])
-        context["depth"], context["fuel"] = depth + 1, self.fuel.value
-        return_on_error(self.tables.callees[step.callee](self.words, tensors))
-        context["depth"], self.fuel.value = depth, context["fuel"]
+        context["depth"] = depth + 1
+        self.call_out(self.tables.callees[step.callee], tensors)
+        context["depth"] = depth
 
     def host(self, step: steps.Host) -> None:
         operands: list[kl.Index] = []
@@ -132,13 +166,6 @@ class RoutineWriter(Prologue):
         with kl.when(context["host"] != 0):
             hook = context.pointer("host")
             return_on_error(poll.HOST.call(hook, context.base, number, _on_stack(operands)))
-
-
-def _kind(step: Step) -> type[Step]:
-    """Neighbouring steps of one kind are written together."""
-    if isinstance(step, Launch):
-        return Step if step.is_inline else Launch
-    return steps.Check if isinstance(step, steps.Check | steps.Limit) else Step
 
 
 def _on_stack(words: Sequence[kl.Index]) -> kl.Ptr:
