@@ -140,6 +140,17 @@ def count_from_data(ops, x, count):
     return ops.loop(ops.size(count), lambda ops, i, y: ops.mul(ops.sin(y), x), x)
 
 
+@program(normal(2, 3))
+def lag_longer_than_the_loop(ops, x):
+    def step(ops, i, y):
+        is_late = ops.less(2, ops.sizes([i], ()))
+        return ops.branch(
+            is_late, lambda ops: ops.mul(y, ops.row(x, i - 3)), lambda ops: ops.sin(y)
+        )
+
+    return ops.loop(2, step, ops.row(x, 0))
+
+
 @program(normal(2))
 def no_steps(ops, x):
     return ops.loop(0, lambda ops, i, y: ops.sin(y), ops.mul(x, x))

@@ -78,7 +78,7 @@ def _simplify_counted_loop(node: Node, bindings: Counter[str], budget: Budget) -
     first = dict.fromkeys(_bound_by(node), 0)
     if count == 0 and budget.spend("drop_empty_loop"):
         _replace(node, node.inputs)
-    elif count == 1 and _survives(body, first) and budget.spend("inline_single_turn"):
+    elif count == 1 and survives(body, first) and budget.spend("inline_single_turn"):
         _substitute(body, first)
         _replace(node, _inline(body, node, node.inputs, bindings))
 
@@ -133,7 +133,7 @@ def _substituted(attr: Any, sizes: Mapping[str, Dim]) -> Any:
     return dims.substitute(attr, sizes) if isinstance(attr, Sym) else attr
 
 
-def _survives(graph: Graph, sizes: Mapping[str, Dim]) -> bool:
+def survives(graph: Graph, sizes: Mapping[str, Dim]) -> bool:
     """Whether the nodes stay well typed. If not, a check among them fails when it is reached."""
     for node in graph.walk():
         types = [replace(x.type, shape=_substituted(x.shape, sizes)) for x in node.inputs]

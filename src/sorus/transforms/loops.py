@@ -7,6 +7,7 @@ from sorus.ir.dtypes import i64
 from sorus.ir.graph import Graph, Node, Value
 from sorus.ir.primitive import Fusion
 from sorus.ir.types import TensorType
+from sorus.passes.control import survives
 from sorus.primitives.rules import Batch, zeros
 from sorus.transforms import flow
 from sorus.transforms.cloning import Unchecked, add_output, discard
@@ -116,6 +117,9 @@ class _Step(Sweep):
 
         steps_done = self.context.functions.module.fresh_symbol("j")
         index = self.count - 1 - steps_done
+        if not survives(body, dict.fromkeys(self.index.symbols, index)):
+            # The new upper bound proves a slice wrong, in code that no step reaches. This hides it.
+            index = dims.maximum(index, -index)
         backward = restore(
             self.context,
             body,
