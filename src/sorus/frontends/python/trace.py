@@ -105,6 +105,7 @@ class Trace(abc.ABC):
         self.main = self.region = Region(None)
         self.main.is_open = True
         self.module = Module(self.main.graph, [], [])
+        self.last_origin: Origin = ()
         #: What each `host` node calls.
         self.callbacks: list[Callable[..., Any]] = []
         #: The path of each input that is a Python number, and of each symbolic input size.
@@ -210,15 +211,21 @@ def current() -> Trace:
 def ops() -> Ops:
     """The builder for the current region, set to blame the user's current line."""
     builder = current().region.ops
-    builder.origin = origin() or builder.origin
+    builder.origin = origin()
     return builder
 
 
 def origin() -> Origin:
+    """The user's current line or, once their function has returned, their last one."""
     frame: FrameType | None = sys._getframe(1)
     while frame and not isinstance(frame.f_globals, UserGlobals):
         frame = frame.f_back
-    return (place(frame.f_code.co_filename, frame.f_lineno),) if frame else ()
+    trace = active_trace()
+    if trace is None:
+        return ()
+    if frame:
+        trace.last_origin = (place(frame.f_code.co_filename, frame.f_lineno),)
+    return trace.last_origin
 
 
 def place(filename: str, line: int) -> str:

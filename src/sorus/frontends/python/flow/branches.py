@@ -17,7 +17,7 @@ from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.join import Join, Key
 from sorus.frontends.python.flow.jumps import CODE, NORMAL, RAISED, RESULT, Exit, Jump, Outcome
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way
-from sorus.frontends.python.flow.templates import Conflict, Same, widened
+from sorus.frontends.python.flow.templates import ADDED_OR_REMOVED, Conflict, Same, widened
 from sorus.frontends.python.known import if_known
 from sorus.frontends.python.trace import Region, blamed, current, ops, unsupported
 from sorus.frontends.python.tracer import Tracer
@@ -203,7 +203,7 @@ class Fork:
                 return widened(start, UNBOUND, second)
             return template
         if start.value is UNBOUND or x is UNBOUND:
-            return Conflict("exists on one path only")
+            return ADDED_OR_REMOVED
         return widened(start, x, second)
 
     def _emit(self) -> tuple[Value, ...]:

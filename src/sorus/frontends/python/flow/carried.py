@@ -8,7 +8,7 @@ from typing import Any
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow.join import Join, Key
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way
-from sorus.frontends.python.flow.templates import Conflict, Same, widened
+from sorus.frontends.python.flow.templates import ADDED_OR_REMOVED, Conflict, Same, widened
 from sorus.frontends.python.tracer import Cell
 
 
@@ -24,7 +24,7 @@ class Carried(Join):
         for slot in dict.fromkeys([*slots, *self.live_slots(way, dead)]):
             initial, x = self.start.get(slot), way.get(slot)
             if not self.base.is_variable(slot) and (initial is UNBOUND or x is UNBOUND):
-                self.templates[slot] = Conflict("is added or removed")
+                self.templates[slot] = ADDED_OR_REMOVED
             else:
                 template = self.templates.get(slot, Same(initial, self.start))
                 self.templates[slot] = widened(template, x, way)

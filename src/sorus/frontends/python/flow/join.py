@@ -24,7 +24,6 @@ from sorus.ir.types import TensorType
 
 #: A `Slot`, or a name for something that is passed along with the slots, such as a result.
 Key = Hashable
-_WAY_OUT = "Give it one type and shape on every path, or use np.where"
 
 
 class Packed(NamedTuple):
@@ -99,7 +98,7 @@ class Join:
         packed = Packed([], [])
         with way.resumed():
             for x, (leaf, has_flag) in zip(found, self.leaves(), strict=True):
-                packed.values.extend(_leaf_values(x, leaf)[: 1 + has_flag])
+                packed.values.extend(_leaf_values(x, leaf, has_flag)[: 1 + has_flag])
                 is_array = isinstance(x, Tracer) and leaf.form is Form.ARRAY
                 packed.memories.append(x.cell if is_array else None)
             packed.values.extend(cell.contents.value for cell in self.cells)
@@ -149,7 +148,7 @@ class Join:
             return
         reachable = Snapshot([*frames.live_variables(), *others.values()])
         for key, conflict in conflicts.items():
-            message = f"after {self.what}, {self.name(key)} {conflict.reason}. {_WAY_OUT}"
+            message = f"after {self.what}, {self.name(key)} {conflict.reason}. {conflict.way_out}"
             if isinstance(key, Slot) and self.base.is_variable(key):
                 current().conflicts[frames.variable_name(key.holder)] = message
             elif not isinstance(key, Slot) or reachable.holds(self.base.holder(key)):
@@ -190,14 +189,14 @@ class Join:
                     cell.assumes_order |= other.assumes_order
 
 
-def _leaf_values(x: Any, leaf: Leaf) -> list[Value]:
+def _leaf_values(x: Any, leaf: Leaf, has_flag: bool) -> list[Value]:
     """The value in the leaf's type, and whether it was assigned."""
     builder = ops()
     if x is UNBOUND:
         filler = builder.broadcast(builder.scalar(0, leaf.dtype), leaf.dims)
         return [filler, builder.constant(np.False_)]
     tracer = as_tracer(x)
-    value = tracer.read(builder)
+    value = tracer.read(builder) if has_flag else tracer.value
     converted = builder.cast(value, leaf.dtype)
     if leaf.dtype in INTEGERS and value.dtype not in (leaf.dtype, boolean):
         fits = builder.apply(P.equal, builder.cast(converted, value.dtype), value)

@@ -72,7 +72,9 @@ def _indexed(x: Any) -> Indexed:
     if isinstance(x, range):
         count = max(-((x.start - x.stop) // x.step), 0)
         return Indexed(min(count, dims.MAX_SIZE), lambda i: python_size(x.start + i * x.step))
-    indexed: Indexed = x if isinstance(x, Indexed) else Indexed(x.dims[0], lambda i: x[python_size(i)])
+    indexed: Indexed = (
+        x if isinstance(x, Indexed) else Indexed(x.dims[0], lambda i: x[python_size(i)])
+    )
     return indexed
 
 

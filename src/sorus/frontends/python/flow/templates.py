@@ -73,6 +73,16 @@ class Conflict:
     """Finishes a sentence that starts with the variable's name."""
 
     reason: str = field(compare=False)
+    way_out: str = field(
+        default="Give it one type and shape on every path, or use np.where", compare=False
+    )
+
+
+ADDED_OR_REMOVED = Conflict(
+    "exists on some paths only",
+    "Make each entry beforehand. In place of appends, make an array that is large enough, and "
+    "write to out[i]",
+)
 
 
 Template: TypeAlias = Same | Leaf | Tree | Conflict

@@ -78,6 +78,8 @@ def listed(site: Hashable, iterable: Any, element: Callable[[Any], Any]) -> list
 
 
 def return_(value: Any) -> Jump:
+    # What is wrong with the result shows up later, and is then blamed on this line.
+    origin()
     return Jump(Outcome.of(Exit.RETURN, value))
 
 

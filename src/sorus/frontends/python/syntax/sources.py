@@ -128,25 +128,31 @@ def _is_same_code(compiled: CodeType, running: CodeType, definition: _Definition
     return _fingerprint(compiled, skipped) == _fingerprint(running, skipped)
 
 
-def _fingerprint(outermost: CodeType, skipped: set[int] | None) -> set[tuple[Any, ...]]:
+def _fingerprint(outermost: CodeType, skipped: set[int] | None) -> set[Any]:
     count = outermost.co_argcount + outermost.co_kwonlyargcount
-    found: set[tuple[Any, ...]] = {outermost.co_varnames[:count]}
-    for instruction in (i for code in all_code(outermost) for i in dis.get_instructions(code)):
-        name, argument, place = instruction.opname, instruction.argval, instruction.positions
-        if name in _PLUMBING or not place or place.col_offset is None:
-            continue
-        if name in ("LOAD_METHOD", "LOAD_ATTR"):
-            found.add((place.end_lineno, place.end_col_offset, argument))
-            continue
-        is_jump = instruction.opcode in dis.hasjrel
-        is_plain = not is_jump and argument is not None and not isinstance(argument, CodeType)
-        if skipped is not None and (place.lineno in skipped or not is_plain):
-            continue
-        if name.startswith(("CALL", "PRECALL", "KW_NAMES")):
-            found.add((place.end_lineno, place.end_col_offset, repr(argument)))
-        elif isinstance(argument, str) and argument.endswith(">") | ("<locals>" in argument):
-            continue
-        elif place.end_col_offset != 0:
-            shown = sorted(map(repr, argument)) if isinstance(argument, frozenset) else argument
-            found.add((place.lineno, place.col_offset, name, repr(shown) if is_plain else None))
-    return found
+    found = {
+        _sign_of(instruction, code, skipped)
+        for code in all_code(outermost)
+        for instruction in dis.get_instructions(code)
+    }
+    return {outermost.co_varnames[:count], *found} - {None}
+
+
+def _sign_of(instruction: dis.Instruction, code: CodeType, skipped: set[int] | None) -> Any:
+    """What an instruction says of the source, or None if that depends on the surroundings. Calls
+    and attributes compile differently on a name that the same file imports."""
+    name, argument, place = instruction.opname, instruction.argval, instruction.positions
+    if name in _PLUMBING or not place or not place.end_col_offset:
+        return None
+    is_jump = instruction.opcode in dis.hasjrel
+    is_plain = not is_jump and argument is not None and not isinstance(argument, CodeType)
+    if skipped is not None and (place.lineno in skipped or not is_plain):
+        return None
+    if name == "KW_NAMES":
+        return code.co_consts[instruction.arg or 0]
+    if name.startswith(("CALL", "PRECALL", "LOAD_METHOD", "LOAD_ATTR")):
+        return place.end_lineno, place.end_col_offset, repr(argument)
+    if isinstance(argument, str) and "<locals>" in argument:
+        return None
+    shown = sorted(map(repr, argument)) if isinstance(argument, frozenset) else argument
+    return place.lineno, place.col_offset, name, repr(shown) if is_plain else None

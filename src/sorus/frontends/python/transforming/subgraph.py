@@ -145,7 +145,6 @@ class Subgraph:
         """Given the results that follow the outputs, carry out the function's changes, and
         return the second thing that `block` returned."""
         trace = current()
-        ops().origin = self.origin
         trace.region.symbols |= self.symbols
         passed, made = self.join.unpack(results[len(self.written) :])
         self.join.entangle(made, self.packed.memories)
