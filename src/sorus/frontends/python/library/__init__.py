@@ -16,6 +16,7 @@ from sorus.frontends.python.library import (  # noqa: F401
     reshaping,
     special,
     statistics,
+    ufunc_at,
 )
 from sorus.frontends.python.library.registry import stand_in
 from sorus.frontends.python.library.views import rows

@@ -67,6 +67,11 @@ def isscalar(element: Any) -> bool:
     return isinstance(element, Tracer) and element.form is not Form.ARRAY
 
 
+@implements("numpy.iterable")
+def iterable(y: Any) -> bool:
+    return bool(y.dims) if isinstance(y, Tracer) else True
+
+
 def _length(x: Tracer) -> Dim:
     if not x.dims:
         raise TypeError(f"this {x.describe()} has no axes, so it has no length and no items")
@@ -100,6 +105,12 @@ def _elements(x: Tracer, count: int) -> Iterator[Any]:
         yield unchanged[index] if unchanged and x.cell.contents is contents else getitem(x, index)
 
 
+@operator_method("__contains__")
+def _contains(x: Any, item: Any) -> bool:
+    way_out = "Write it as (x == item).any()"
+    return bool(concrete((x == item).any(), "for the operator `in`", way_out))
+
+
 @operator_method("__array__")
 def _array(x: Tracer, dtype: Any = None, copy: bool | None = None) -> Array:
     way_out = (
@@ -120,7 +131,8 @@ def _getattr(x: Tracer, name: str) -> Any:
     kind = plain_type(x)
     if not hasattr(kind, name):
         raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
-    if not callable(getattr(kind, name)):
+    # A method would change the copy that it runs on, and leave this array as it is.
+    if not callable(getattr(kind, name)) or name in ("resize", "setflags"):
         raise unsupported(
             f"the attribute {name} can't be compiled. docs/numpy.md lists those that can"
         )

@@ -14,6 +14,7 @@ from sorus.ir.dtypes import i64
 from sorus.ir.primitive import text_of
 
 _Part = type[ExecutionError] | str | Dim
+_MOST_SPELLINGS = 8
 _ARITHMETIC = {P.add: operator.add, P.mul: operator.mul, P.sub: operator.sub}
 
 
@@ -24,9 +25,18 @@ def _spellings(dim: Dim) -> Iterator[Dim]:
     for region in current().region.lineage():
         if region.counter and region.counter[0].symbols <= dims.symbols_of(found):
             index, count = region.counter
-            for item in found[:8]:
-                found.append(dims.substitute(item, {min(index.symbols): count - 1 - index}))
+            counting_down = {min(index.symbols): _if_positive(count) - 1 - index}
+            for item in found[:_MOST_SPELLINGS]:
+                found.append(dims.substitute(item, counting_down))
                 yield found[-1]
+
+
+def _if_positive(count: Dim) -> Dim:
+    """`max(0, n)` is `n` in a loop that runs this often."""
+    atom = count.atom if isinstance(count, Sym) else None
+    if atom is None or atom.function != "max":
+        return count
+    return dims.maximum(*(item for item in atom.arguments if item != 0))
 
 
 def _without_remainder(dim: Dim) -> Dim:
@@ -49,8 +59,8 @@ def is_at_least(a: Dim, b: Dim) -> bool:
 
 def least(*sizes: Dim) -> Dim:
     kept: list[Dim] = []
-    for size in sizes:
-        if not any(is_at_least(size, other) for other in kept):
+    for position, size in enumerate(sizes):
+        if not any(is_at_least(size, other) for other in sizes[:position]):
             kept = [*(other for other in kept if not is_at_least(other, size)), size]
     return dims.minimum(*kept)
 

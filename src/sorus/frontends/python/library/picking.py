@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from sorus import primitives as P
 from sorus.errors import ExecutionIndexError, ExecutionValueError, TypingError
 from sorus.executable.interface import Form
@@ -11,7 +9,7 @@ from sorus.frontends.python.known import as_dim, concrete
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.attributes import result_type
 from sorus.frontends.python.library.bounds import expect_at_least, expect_zero, greatest, least
-from sorus.frontends.python.library.indexing import flat_places, getitem, picks_of, setitem
+from sorus.frontends.python.library.indexing import flat_places, getitem, setitem
 from sorus.frontends.python.library.indices import true_places
 from sorus.frontends.python.library.operands import (
     as_axis,
@@ -26,7 +24,7 @@ from sorus.frontends.python.library.operands import (
 )
 from sorus.frontends.python.library.registry import implements, method
 from sorus.frontends.python.library.terms import check, size_as, term
-from sorus.frontends.python.trace import blamed, ops, unsupported
+from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Order, Tracer, array, array_or_scalar, form_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
@@ -252,29 +250,3 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     wraps = x.ndim == 2 and concrete(wrap, "for the option wrap")
     count = dims.ceildiv(dims.product(x.dims), step) if wraps else least(*x.dims)
     put(x, array((term(builder.emit(P.iota, size=count)) * size_as(step, i64)).value), val)
-
-
-def _at(name: str) -> None:
-    def at(a: Any, indices: Any, b: Any, /) -> None:
-        builder, x, amounts = ops(), destination(a), viewable(b)
-        common = np.result_type(x.dtype, amounts.dtype)
-        if (common in FLOATS) != (x.dtype in FLOATS) or x.dtype == boolean:
-            raise unsupported(
-                f"np.{name}.at would round each step from {common} to {x.dtype}: convert both "
-                "to one dtype of numbers first"
-            )
-        picks = picks_of(x, indices)
-        picked = views.gathered(picks.table, picks.places, picks.axis)
-        # Writing through the arrangement undoes it.
-        updates = array(builder.broadcast(builder.scalar(0, x.dtype), picked.dims))
-        target = picks.arranged(updates)
-        target.write(assigned(amounts, x.dtype, target.dims))
-        value = updates.value if name == "add" else builder.emit(P.neg, updates.value)
-        inputs = picks.table.value, picks.places, value
-        picks.table.write(builder.emit(P.scatter, *inputs, axis=picks.axis, add=True))
-
-    implements(f"numpy.{name}.at")(at)
-
-
-_at("add")
-_at("subtract")

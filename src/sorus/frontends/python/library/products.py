@@ -19,6 +19,7 @@ from sorus.frontends.python.library.operands import (
     order_of_result,
 )
 from sorus.frontends.python.library.registry import implements, method
+from sorus.frontends.python.library.reshaping import matrix_transpose
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Order, Tracer, array
 from sorus.ir import dims
@@ -165,6 +166,22 @@ def vecdot(
     )
     order = order_of_result([operand(x1), operand(x2)])
     return delivered(_dot_along_last_axes(a, b), out, order, casting)
+
+
+@implements("numpy.matvec")
+def matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    builder, (a, b) = ops(), _for_ufunc("matvec", (x1, x2), None, "same_kind")
+    if a.rank < 2:
+        raise blamed(ExecutionValueError, "the first operand of matvec must be a matrix")
+    _require_match(a, b, a.shape[-1], b.shape[-1])
+    product = matrix_product(a, builder.unsqueeze(b, [b.rank]))
+    order = order_of_result([operand(x1), operand(x2)])
+    return delivered(builder.squeeze(product, [product.rank - 1]), out, order)
+
+
+@implements("numpy.vecmat")
+def vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    return matvec(matrix_transpose(x2), x1, out)
 
 
 @implements("numpy.kron")

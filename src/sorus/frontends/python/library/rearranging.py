@@ -9,7 +9,8 @@ from sorus.frontends.python.known import as_dim, concrete, if_known, known_dim
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import expect_at_least, greatest, least
 from sorus.frontends.python.library.creation import compare_with_diagonal
-from sorus.frontends.python.library.indexing import getitem
+from sorus.frontends.python.library.indexing import getitem, setitem
+from sorus.frontends.python.library.indices import checked_places, true_places
 from sorus.frontends.python.library.joining import concatenate
 from sorus.frontends.python.library.operands import (
     as_axes,
@@ -20,7 +21,7 @@ from sorus.frontends.python.library.operands import (
     stored,
     viewable,
 )
-from sorus.frontends.python.library.picking import along, integers
+from sorus.frontends.python.library.picking import along, cycled, integers
 from sorus.frontends.python.library.registry import implements, method
 from sorus.frontends.python.library.reshaping import broadcast_arrays, stretched
 from sorus.frontends.python.library.terms import check, size_as, term, where
@@ -78,6 +79,33 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
     marks = builder.emit(P.scatter, marks, operand(known.cumsum()).value, ends, axis=0, add=True)
     ended: Any = array(builder.slice_axis(marks, 0, 0, total))
     return array(builder.emit(P.gather, x.value, ended.cumsum().value, axis=axis))
+
+
+@implements("numpy.resize")
+def resize(a: Any, new_shape: Any) -> Tracer:
+    builder, x, shape = ops(), along(a, None)[0], as_shape(new_shape)
+    # An empty array gives zeros.
+    extra = dims.ifzero(x.dims[0], 1, 0)
+    values = builder.emit(P.concat, x.value, assigned(0, x.dtype, (extra,)), axis=0)
+    return array(builder.reshape(cycled(values, dims.product(shape)), shape))
+
+
+@implements("numpy.delete")
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    x, axis = along(arr, axis)
+    size = x.dims[axis]
+    if not isinstance(obj, slice) and not operand(obj).dims and operand(obj).dtype != boolean:
+        # One place leaves a size that doesn't depend on the data.
+        gap, places = (
+            term(checked_places(integers(obj), axis, size)),
+            _counting(greatest(size - 1, 0)),
+        )
+        kept = where(places < gap, places, places + 1).value
+    else:
+        flags = array(assigned(True, boolean, (size,)))
+        setitem(flags, list(obj) if isinstance(obj, tuple) else obj, False)
+        kept = true_places(flags.value)
+    return views.fresh(views.gathered(x, kept, axis).value, Order.UNKNOWN)
 
 
 def _rolled(x: Value, shift: Any, axis: int) -> Value:

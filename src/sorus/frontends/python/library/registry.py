@@ -69,7 +69,10 @@ def attribute(name: str) -> Callable[[_F], _F]:
                 raise AttributeError(name)
             return function(x)
 
-        setattr(Tracer, name, property(read))
+        def assign(x: Tracer, value: Any) -> None:
+            raise unsupported(f"assigning to .{name} can't be compiled: make a new array instead")
+
+        setattr(Tracer, name, property(read, assign))
         MEMBERS.add(name)
         return function
 
@@ -184,6 +187,8 @@ def refusal_of_random(what: str) -> Exception:
 def _on_known_values(
     original: Any, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
+    if name in ("numpy.shares_memory", "numpy.may_share_memory"):
+        raise unsupported("a compiled array has no fixed place in memory: ask this outside jit")
     sources: list[tuple[Tracer, Any]] = []
 
     def plain(x: Any) -> Any:
@@ -251,4 +256,7 @@ def holds_tracer(x: Any) -> bool:
 def _array_function(
     x: Tracer, function: Any, kinds: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    return dispatch(function, full_name(function), args, kwargs)
+    name = full_name(function)
+    if not holds_tracer((args, kwargs)):
+        raise unsupported(f"{name} got its arrays in an unusual container: use a list or a tuple")
+    return dispatch(function, name, args, kwargs)
