@@ -17,7 +17,7 @@ from sorus.frontends.python.library.terms import cast, term
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Tracer, array, array_or_scalar, python_number
 from sorus.ir import dims
-from sorus.ir.dtypes import ALL, INTEGERS, DType, boolean, f64, i64
+from sorus.ir.dtypes import BY_SHORT_NAME, INTEGERS, boolean, f64
 from sorus.primitives.rules import Term
 
 
@@ -47,9 +47,10 @@ def _astype_function(x: Any, dtype: Any, /, *, copy: Any = True) -> Any:
     return _astype(operand(x), dtype, copy=copy)
 
 
-def _define_scalar_type(dtype: DType, *names: str) -> None:
-    @implements(*names)
+def _define_scalar_type(short: str, name: str) -> None:
+    @implements(name)
     def _construct(x: Any, /) -> Any:
+        dtype = BY_SHORT_NAME[short]
         if not isinstance(x, Tracer):
             return array(stored(x, dtype))
         if x.ndim:
@@ -59,9 +60,11 @@ def _define_scalar_type(dtype: DType, *names: str) -> None:
         return array_or_scalar(as_term(x, dtype).value)
 
 
-for _dtype in ALL:
-    _define_scalar_type(_dtype, f"{_dtype.type.__module__}.{_dtype.type.__name__}")
-_define_scalar_type(i64, "numpy.longlong")
+for _short in BY_SHORT_NAME.keys() - {"bf16"}:
+    _define_scalar_type(_short, f"numpy.{BY_SHORT_NAME[_short].type.__name__}")
+# By name, so that ml_dtypes is imported only for a program that uses it.
+_define_scalar_type("bf16", "ml_dtypes.bfloat16")
+_define_scalar_type("i64", "numpy.longlong")
 
 
 def scalar(x: Any, purpose: str) -> Term:
