@@ -6,6 +6,8 @@ TEST := .venv-test
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
+	@echo
+	$(DEMO)/bin/python examples/train_rnn.py
 
 test: $(TEST)/installed
 	$(TEST)/bin/ruff check .

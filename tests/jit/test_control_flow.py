@@ -268,6 +268,20 @@ def comprehensions(x):
 
 
 @program
+def searches(x):
+    n = int(abs(x[5]))
+    safe = any(i >= 12 or x[i] > 100 for i in range(n))
+    found = 2.0 in x, n in (0, 3), n not in [1, x[6]]
+    return (
+        safe,
+        all(v < 3.5 for v in x),
+        any(v > 1 for v in [x[0], x[2]]),
+        found,
+        *map(float, x[:2]),
+    )
+
+
+@program
 def counter_indexes_a_list(x):
     weights = [0.5 * k for k in range(12)]
     for i in range(12):

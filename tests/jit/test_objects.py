@@ -175,7 +175,7 @@ def test_rebinding_is_noticed(compiled, monkeypatch):
     assert len(compiled) == 2
     activation = np.sin
     assert_same(jitted(X), fn(X))
-    helper = lambda x: x + 1  # noqa: E731
+    helper = lambda x: x + 1  # noqa: E731, F811
     assert_same(jitted(X), fn(X))
     module.shift = 5
     assert_same(jitted(X), fn(X))

@@ -69,6 +69,7 @@ _OVERRIDES: dict[Any, Any] = {
     isinstance: _isinstance,
     type: _type,
     next: _next,
+    map: lambda function, *iterables, **options: map(callee(function), *iterables, **options),
     range: sequences.range_,
     enumerate: sequences.enumerate_,
     zip: sequences.zip_,

@@ -1,6 +1,7 @@
 """The variables of the functions being traced. Rewriting puts each in a closure cell."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from types import CellType
 from typing import Any
 
@@ -28,6 +29,16 @@ class Frame:
 
     def cell_ids(self, names: Iterable[str]) -> frozenset[int]:
         return frozenset(id(self.variables[name]) for name in names if name in self.variables)
+
+
+@contextmanager
+def entered(frame: Frame) -> Iterator[None]:
+    stack = current().frames
+    stack.append(frame)
+    try:
+        yield
+    finally:
+        stack.pop()
 
 
 def roots() -> list[Any]:

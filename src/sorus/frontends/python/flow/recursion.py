@@ -31,12 +31,8 @@ def run_frame(frame: Frame, *, is_region: bool = False) -> Outcome:
     def body() -> None:
         raise Jump(Outcome.of(Exit.RETURN, frame.body()))
 
-    trace = current()
-    trace.frames.append(frame)
-    try:
+    with frames.entered(frame):
         return run(body, frame.dead_at_return, is_region=is_region)
-    finally:
-        trace.frames.pop()
 
 
 class Recursion:

@@ -75,7 +75,8 @@ class Classes:
         return self.of(real)
 
     def of(self, real: type) -> type:
-        if real in self._copies or real in self.originals or not containers.is_user_class(real):
+        is_copied = containers.is_user_class(real) and real is not containers.Transparent
+        if real in self._copies or real in self.originals or not is_copied:
             return self._copies.get(real, real)
         owner = Source(self.mirror.guard.constant(vars(real)), real.__qualname__)
         namespace: dict[str, Any] = {"__qualname__": real.__qualname__}

@@ -101,6 +101,10 @@ class Expressions(ast.NodeTransformer):
         return placed(invoke("choose", self.condition(node.test), *arms), node)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
+        match node.ops:
+            case [ast.In() | ast.NotIn() as op]:
+                test = invoke("contains", self.visit(node.left), self.visit(node.comparators[0]))
+                return placed(test if isinstance(op, ast.In) else invoke("not_", test), node)
         if len(node.ops) == 1 or not can_wait(*node.comparators):
             return self.generic_visit(node)
         links = [
@@ -122,6 +126,10 @@ class Expressions(ast.NodeTransformer):
         match node.args:
             case [ast.GeneratorExp(element, loops) as only] if name in _CONSUMERS:
                 node.args = [ast.copy_location(ast.ListComp(element, loops), only)]
+            case [ast.GeneratorExp(element, [loop]) as only] if name in ("any", "all"):
+                if _is_simple(only) and not node.keywords:
+                    as_list = ast.copy_location(ast.ListComp(element, [loop]), only)
+                    return placed(invoke("searched", node.func, *self._loop(as_list)), node)
         if name == "print" and not self.in_message and can_wait(node):
             return placed(invoke("deferring", thunk(self.message(node))), node)
         self.generic_visit(node)
@@ -129,13 +137,20 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> Any:
-        first, *others = node.generators
-        # A closure in the element would see one variable for all items, and here it gets its own.
-        is_simple = not scopes.contains([node.elt], ast.Lambda, ast.GeneratorExp)
-        is_simple &= can_wait(node) and not (others or first.ifs or first.is_async)
+        if not _is_simple(node):
+            return self.generic_visit(node)
+        return placed(invoke("listed", *self._loop(node)), node)
+
+    def _loop(self, node: ast.ListComp) -> list[ast.expr]:
+        """Its site, its items, and a function from an item to its element."""
         self.generic_visit(node)
-        if not is_simple:
-            return node
-        items, first.iter = first.iter, placed(tuple_of([load(f"{RUNTIME}item")]), node)
-        element = thunk(ast.Subscript(node, constant(0), ast.Load()), f"{RUNTIME}item")
-        return placed(invoke("listed", self.site(node), items, element), node)
+        (loop,), item = node.generators, f"{RUNTIME}item"
+        items, loop.iter = loop.iter, placed(tuple_of([load(item)]), node)
+        return [self.site(node), items, thunk(ast.Subscript(node, constant(0), ast.Load()), item)]
+
+
+def _is_simple(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    """Whether each item can have a call of its own. A closure in the element would notice."""
+    first, *others = node.generators
+    has_closure = scopes.contains([node.elt], ast.Lambda, ast.GeneratorExp)
+    return can_wait(node) and not (has_closure or others or first.ifs or first.is_async)

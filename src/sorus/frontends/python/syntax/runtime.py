@@ -13,9 +13,10 @@ from sorus.frontends.python.flow.frames import Frame
 from sorus.frontends.python.flow.guards import Guard
 from sorus.frontends.python.flow.jumps import Exit, Jump, Outcome
 from sorus.frontends.python.known import concrete
+from sorus.frontends.python.library.registry import holds_tracer
 from sorus.frontends.python.overrides import callee
 from sorus.frontends.python.trace import current, ops, origin
-from sorus.frontends.python.tracer import python_number
+from sorus.frontends.python.tracer import Tracer, python_number
 
 Names = Sequence[str]
 
@@ -68,13 +69,43 @@ def listed(site: Hashable, iterable: Any, element: Callable[[Any], Any]) -> list
         value = element(item)
         items.append(value)
 
-    trace = current()
-    trace.frames.append(Frame(lambda: items, element, ()))
-    try:
+    with frames.entered(Frame(lambda: items, element, ())):
         loops.for_loop(site, iterable, body, None, frozenset(), [frames.cells_of(body)["items"]])
-    finally:
-        trace.frames.pop()
     return items
+
+
+def searched(test: Any, site: Hashable, iterable: Any, element: Callable[[Any], Any]) -> Any:
+    """`any` or `all` of a generator, as a loop that stops where Python's would."""
+    if test not in (any, all):
+        return call(test)(map(element, iterable))
+    is_any = test == any
+    answer = not is_any
+
+    def stop() -> None:
+        nonlocal answer
+        answer = is_any
+        raise break_()
+
+    def body(item: Any) -> None:
+        arms = (stop, _nothing) if is_any else (_nothing, stop)
+        branches.branch(truth(element(item)), *arms)
+
+    with frames.entered(Frame(lambda: answer, element, ())):
+        loops.for_loop(site, iterable, body, None, frozenset())
+    return answer
+
+
+def contains(item: Any, container: Any) -> Any:
+    if isinstance(container, Tracer):
+        found: Any = container == item
+        return as_bool(found.any())
+    is_listed = type(container) in (tuple, list, set, frozenset)
+    if not is_listed or not holds_tracer([item, *container]):
+        return item in container
+    found = False
+    for other in container:
+        found = or_(found, lambda other=other: other is item or as_bool(other == item))  # type: ignore[misc]
+    return found
 
 
 def return_(value: Any) -> Jump:
