@@ -38,13 +38,16 @@ _HOMES = {
     "InferenceSession": "sorus.session",
     "jit": "sorus.compiled.dispatch",
 }
+_MODULES = ("extend", "nn", "optim", "random")
 
 
 def __getattr__(name: str) -> object:
+    if name in _MODULES:
+        return importlib.import_module(f"sorus.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sorus' has no attribute {name!r}")
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, *_MODULES, "__version__"]

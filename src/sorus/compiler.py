@@ -65,7 +65,10 @@ def _rewrite_limit() -> int | None:
 
 def to_native(module: Module, target: Target) -> Unpacked:
     """Compile a module that `optimize` has been through."""
-    generated = codegen.generate(module, target)
+    return assembled(codegen.generate(module, target), target)
+
+
+def assembled(generated: codegen.Generated, target: Target) -> Unpacked:
     code = llvm.object_code(generated.llvm_ir, target)
     return Unpacked(code, generated.interface, generated.weights)
 

@@ -81,6 +81,8 @@ def load_traced(module: Module, threads: int) -> Program:
     """The program for a module as a frontend built it. On a miss, it is optimized in place."""
     from sorus.ir.printer import digest
 
+    if any(node.op.is_foreign for node in module.walk()):
+        return _load_with_foreign_code(module, threads)
     key = cache.key_of("traced", digest(module))
     sections = cache.load(key)
     if sections is None:
@@ -88,6 +90,23 @@ def load_traced(module: Module, threads: int) -> Program:
 
         compiler.optimize(module)
         sections = cache.store(key, compiler.to_native(module, host_target()).sections)
+    return Program(Image.of(sections), runtime(), threads)
+
+
+def _load_with_foreign_code(module: Module, threads: int) -> Program:
+    """Only running a user's kernels and references tells what they do. So the key is made of what
+    they give, and the cache saves just LLVM's share of the work."""
+    from sorus import compiler
+    from sorus.backends.cpu import codegen
+    from sorus.ir.printer import digest
+
+    compiler.optimize(module)
+    generated = codegen.generate(module, host_target())
+    described = generated.interface.to_json().decode()
+    key = cache.key_of("generated", digest(module), generated.llvm_ir, described)
+    sections = cache.load(key) or cache.store(
+        key, compiler.assembled(generated, host_target()).sections
+    )
     return Program(Image.of(sections), runtime(), threads)
 
 

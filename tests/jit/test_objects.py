@@ -257,7 +257,8 @@ def test_static_arguments(compiled):
 
 def test_a_hundred_batch_sizes_cost_two_compiles():
     def fn(w, x, y):
-        return np.mean((x @ w - y) ** 2), x.reshape(x.shape[0] * 3) / len(y)
+        picked = x[range(len(x)), y.astype(int)]
+        return np.mean((x @ w - y) ** 2), x.reshape(x.shape[0] * 3) / len(y), picked
 
     calls = [(X, np.cos(np.arange(n * 3.0)).reshape(n, 3), np.ones(n)) for n in range(1, 101)]
     assert len(assert_same_calls(fn, calls)) == 2

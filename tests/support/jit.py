@@ -8,40 +8,15 @@ from unittest import mock
 import numpy as np
 
 import sorus
-from sorus.backends import reference
-from sorus.compiled import variants
-from sorus.executable.interface import Form
-from sorus.frontends.python.text import in_forms
+from sorus.compiled import eager, variants
 from sorus.ir.verifier import verify
 
 TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
-def _reference_entry(module, inputs, outputs, callbacks, threads):
+def _reference_entry(module, *rest):
     verify(module)
-
-    def entry(*arguments):
-        sizes = {}
-        for x, form, param in zip(arguments, inputs, module.main.params, strict=True):
-            python_type = type(param.dtype.type(0).item())
-            kinds = {Form.ARRAY: np.ndarray, Form.SCALAR: param.dtype.type}
-            if type(x) is not kinds.get(form, python_type):
-                return None
-            x = np.asarray(x)
-            if x.dtype != param.dtype or x.ndim != param.rank or not x.flags.c_contiguous:
-                return None
-            for dim, size in zip(param.shape, x.shape, strict=True):
-                if size != (dim if isinstance(dim, int) else sizes.setdefault(dim, size)):
-                    return None
-        for i in module.overwrites.values():
-            others = [x for j, x in enumerate(arguments) if j != i]
-            x = arguments[i]
-            if not x.flags.writeable or any(np.may_share_memory(x, y) for y in others):
-                return None
-        arrays = [np.asarray(x) for x in arguments]
-        return tuple(in_forms(reference.run(module, arrays, callbacks=callbacks), outputs))
-
-    return entry
+    return eager.interpreted(module, *rest)
 
 
 @contextlib.contextmanager

@@ -32,11 +32,11 @@ def load(
     return loading.load_traced(module, threads).entry(inputs, outputs, callbacks)
 
 
-def build(traced: Traced, threads: int) -> Variant:
+def build(traced: Traced, threads: int, loader: Callable[..., Entry] | None = None) -> Variant:
     guard, inputs, module = traced.mirror.guard, traced.mirror.inputs.all, traced.module
     forms = [entry.tracer.form for entry in inputs]
     adapter = _Adapter(module, traced.relies_on_order)
-    adapter.entry = load(module, forms, traced.output_forms, traced.callbacks, threads)
+    adapter.entry = (loader or load)(module, forms, traced.output_forms, traced.callbacks, threads)
     guard.namespace.update(entry=adapter.entry, adapter=adapter, Raised=Raised)
     listed = ", ".join(entry.source.code for entry in inputs)
     lines = [

@@ -149,6 +149,10 @@ class Primitive:
     #: `(*input types, result type, **attrs)` to a count of floating-point operations.
     flops: Callable[..., Dim] | None = None
     samples: Sequence[Sample] = field(default=())
+    #: Whether a user defined it, so that its name says nothing of its code.
+    is_foreign: bool = False
+    #: For such a one: `(launch, results, inputs)` writes its code in the kernel language.
+    kernel: Callable[..., None] | None = None
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:

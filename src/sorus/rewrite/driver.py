@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from sorus.errors import InternalError
-from sorus.ir.graph import Module, Node, Value, merge_origins
+from sorus.ir.graph import Graph, Module, Node, Value, merge_origins
 from sorus.ir.primitive import Effect, Primitive
 from sorus.primitives.ops import Ops
 from sorus.rewrite.patterns import Match
@@ -37,7 +37,15 @@ class Budget:
 
 
 def rewrite(module: Module, rules: Sequence[Rule], budget: Budget | None = None) -> None:
-    _Driver(rules, budget or Budget()).run(module)
+    _Driver(rules, budget or Budget()).run(module.walk())
+
+
+def rewrite_within(graphs: Sequence[Graph], rules: Sequence[Rule]) -> None:
+    """Rewrite graphs that read values of an unfinished one, where a node that has no users yet
+    must stay."""
+    driver = _Driver(rules, Budget())
+    driver.scope = set(graphs)
+    driver.run(node for graph in graphs for node in graph.walk())
 
 
 class _Driver:
@@ -47,15 +55,22 @@ class _Driver:
         self.by_root: dict[Primitive, list[Rule]] = {}
         self.queue: deque[Node] = deque()
         self.queued: set[Node] = set()
+        self.scope: set[Graph] | None = None
 
-    def run(self, module: Module) -> None:
-        self.enqueue(module.walk())
+    def may_change(self, node: Node) -> bool:
+        graph = node.graph
+        while self.scope is not None and graph and graph not in self.scope:
+            graph = graph.owner.graph if graph.owner else None
+        return graph is not None
+
+    def run(self, nodes: Iterable[Node]) -> None:
+        self.enqueue(nodes)
         fired = self.budget.fired
         runaway = len(fired) + _MAX_REWRITES_PER_NODE * (len(self.queue) + 1)
         while self.queue and not self.budget.is_spent:
             node = self.queue.popleft()
             self.queued.discard(node)
-            if node.graph is None:
+            if not self.may_change(node):
                 continue
             if node.is_dead:
                 self.erase(node)
@@ -120,7 +135,7 @@ class _Driver:
         doomed = [node]
         while doomed:
             node = doomed.pop()
-            if node.graph is None:
+            if not self.may_change(node):
                 continue
             operands = list(node.reads())
             node.erase()

@@ -88,6 +88,15 @@ class _Alternatives(Pattern):
             yield from option.matches(value, so_far)
 
 
+@dataclass(frozen=True)
+class _Exclusion(Pattern):
+    options: Sequence[Pattern]
+
+    def _structure(self, value: Value, so_far: Match) -> Iterator[Match]:
+        if not any(True for option in self.options for _ in option.matches(value, so_far)):
+            yield so_far
+
+
 def _has_one_local_user(value: Value) -> bool:
     if len(value.users) != 1:
         return False
@@ -135,3 +144,7 @@ def node(operators: Operators, *inputs: Pattern | str, **attrs: Any) -> Pattern:
 
 def any_of(*options: Pattern | str) -> Pattern:
     return _Alternatives([_pattern(option) for option in options])
+
+
+def none_of(*options: Pattern | str) -> Pattern:
+    return _Exclusion([_pattern(option) for option in options])

@@ -59,7 +59,7 @@ class CpuLowering(Lowering):
         if node.op is P.fused:
             return self._fused(node, inputs)
         result = self._lowering_of(node)(self, node, *inputs)
-        return [result] if isinstance(result, View) else []
+        return [result] if isinstance(result, View) else result if isinstance(result, list) else []
 
     def _fused(self, node: Node, inputs: Sequence[View]) -> Sequence[View]:
         (body,) = node.regions

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sorus import primitives as P
 from sorus.backends.cpu.kernels.attention import Attention
 from sorus.backends.cpu.kernels.contraction import Contraction
+from sorus.backends.cpu.kernels.foreign import Foreign
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.nonzero import Nonzero
 from sorus.backends.cpu.kernels.ordering import Argsort, Cumulative, SearchSorted
@@ -33,7 +34,7 @@ _WIDE_FLOATS = frozenset({f32, f64})
 class Row(NamedTuple):
     dtypes: DTypes
     layouts: LayoutRule
-    launch: Callable[..., View | None]
+    launch: Callable[..., View | list[View] | None]
     applies: Callable[[Node], bool] = lambda node: True
 
 
@@ -251,6 +252,13 @@ def _generated(kernel: Callable[[Node], Iota | StoreSizes]) -> Callable[..., Vie
     return launch
 
 
+def _foreign(lowering: CpuLowering, node: Node, *inputs: View) -> list[View]:
+    reads = [lowering.row_major(view) for view in inputs]
+    results = [lowering.fresh(value.type) for value in node.outputs]
+    lowering.launch(node.op.name, Foreign(node.op), reads, results)
+    return results
+
+
 def _assert(lowering: CpuLowering, node: Node, condition: View) -> None:
     lowering.launch("assert", Assert(node.attrs["message"]), [condition], [])
 
@@ -315,7 +323,7 @@ KERNELS: dict[Primitive, list[Row]] = {
 
 def _row(node: Node) -> Row | None:
     dtype = (*node.outputs, *node.inputs)[0].dtype
-    rows = KERNELS.get(node.op, [])
+    rows = [Row(ALL, _PLAIN, _foreign)] if node.op.kernel else KERNELS.get(node.op, [])
     return next((row for row in rows if dtype in row.dtypes and row.applies(node)), None)
 
 
@@ -330,8 +338,8 @@ def layouts_of(node: Node) -> LayoutRule:
     return row.layouts if row else _PLAIN
 
 
-def launcher_of(node: Node) -> Callable[..., View | None]:
-    row = _row(node) if node.op in KERNELS else None
+def launcher_of(node: Node) -> Callable[..., object]:
+    row = _row(node) if node.op in KERNELS or node.op.kernel else None
     if row is None:
         types = ", ".join(str(value.type) for value in node.inputs)
         raise UnsupportedError(node.blame(f"no CPU kernel computes {node.op.name}({types})"))

@@ -18,6 +18,7 @@ UNBOUND: Any = object()
 _LIBRARIES = sys.stdlib_module_names | {
     *("sorus", "numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "pytest", "_pytest")
 }
+_TRACED_PACKAGES = ("sorus.nn.", "sorus.optim.", "sorus.random.")
 SEQUENCES = (list, collections.deque)
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _IMMUTABLE_TYPE = 1 << 8
@@ -28,7 +29,14 @@ class Transparent:
 
 
 def is_library(module_name: object) -> bool:
-    return isinstance(module_name, str) and module_name.partition(".")[0] in _LIBRARIES
+    if not isinstance(module_name, str) or is_traced_package(module_name):
+        return False
+    return module_name.partition(".")[0] in _LIBRARIES
+
+
+def is_traced_package(module_name: object) -> bool:
+    """Whether a module is ours, but written in NumPy and traced as the user's code is."""
+    return f"{module_name}.".startswith(_TRACED_PACKAGES)
 
 
 def is_user_class(kind: type) -> bool:

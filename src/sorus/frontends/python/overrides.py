@@ -90,7 +90,7 @@ def named(x: Any, has_source: bool) -> Any:
     called, so they stay as they are wherever the call itself can be rewritten."""
     if isinstance(x, type):
         takes_tracers = x in (int, float, bool, range, enumerate, zip, reversed)
-        is_scalar_type = issubclass(x, np.number | np.bool_)
+        is_scalar_type = issubclass(x, np.generic) and not issubclass(x, np.flexible)
         return TypeStandIn(x) if not has_source and (takes_tracers or is_scalar_type) else x
     return x if isinstance(x, np.ufunc) else callee(x)
 

@@ -9,11 +9,12 @@ import threading
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sorus.errors import SorusError, UnsupportedError
 from sorus.frontends.python.choices import Choices
+from sorus.frontends.python.containers import is_library, is_traced_package
 from sorus.ir.dims import Dim, Sym
 from sorus.ir.graph import Graph, Module, Node, Origin, Value
 from sorus.ir.types import TensorType
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from sorus.frontends.python.flow.recursion import Recursion
     from sorus.frontends.python.flow.state import Snapshot
     from sorus.frontends.python.text import Piece
-    from sorus.frontends.python.tracer import Cell, Contents
+    from sorus.frontends.python.tracer import Cell, Contents, Tracer
 
 _Error = TypeVar("_Error", bound=SorusError)
 _local = threading.local()
@@ -72,6 +73,8 @@ class Region:
         self.overwritten: dict[Cell, Contents] = {}
         #: The computed integers that have been made sizes here.
         self.sizes: dict[Value, Dim] = {}
+        #: For a transformed function: its arguments, each with the parameter that stands for it.
+        self.arguments: list[tuple[Tracer, Tracer]] = []
         #: The symbols that mean nothing outside it.
         self.symbols: set[str] = set()
         #: Containers that must not change, by id: each with its entries, and the error if it does.
@@ -138,8 +141,14 @@ class Trace(abc.ABC):
         self.pieces: list[Piece] = []
 
     @abc.abstractmethod
+    def captured(self, x: Any, path: str) -> Any:
+        """The traced copy of an object of the user's that came by way of a library."""
+
     def adopted(self, function: Any) -> Any:
-        """The traced copy of a function of the user's that came by way of a library."""
+        """The same for what may be a function of the user's."""
+        if type(function) is not FunctionType or is_library(function.__globals__.get("__name__")):
+            return function
+        return self.captured(function, function.__qualname__)
 
     @abc.abstractmethod
     def raise_at_run_time(self, error: BaseException) -> None:
@@ -218,14 +227,21 @@ def ops() -> Ops:
 def origin() -> Origin:
     """The user's current line or, once their function has returned, their last one."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and not isinstance(frame.f_globals, UserGlobals):
-        frame = frame.f_back
     trace = active_trace()
     if trace is None:
-        return ()
+        while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "sorus":
+            frame = frame.f_back
+        return (place(frame.f_code.co_filename, frame.f_lineno),) if frame else ()
+    while frame and not is_users(frame):
+        frame = frame.f_back
     if frame:
         trace.last_origin = (place(frame.f_code.co_filename, frame.f_lineno),)
     return trace.last_origin
+
+
+def is_users(frame: FrameType) -> bool:
+    names = frame.f_globals
+    return isinstance(names, UserGlobals) and not is_traced_package(names.get("__name__"))
 
 
 def place(filename: str, line: int) -> str:

@@ -76,16 +76,19 @@ class Cell:
 
     def read(self) -> Value:
         value, region, problem = self.contents
-        if not region.is_visible:
-            current()
-            raise unsupported(
-                "this value was computed in a branch, loop or transformed function that has "
-                "ended, and left it in a way that can't be followed. Return it, or assign it to "
-                "a variable"
-            )
+        _check_visible(region)
         if problem:
             raise unsupported(problem)
         return value
+
+
+def _check_visible(region: Region) -> None:
+    if not region.is_visible:
+        current()
+        raise unsupported(
+            "this value was computed in a branch, loop or transformed function that has ended, and "
+            "left it in a way that can't be followed. Return it, or assign it to a variable"
+        )
 
 
 class Tracer:
@@ -132,8 +135,7 @@ class Tracer:
         return value
 
     def _whole(self) -> Value:
-        if not self.region.is_visible:
-            Cell(self.cell.contents.value, self.region).read()
+        _check_visible(self.region)
         return self.cell.read()
 
     @property
@@ -162,11 +164,12 @@ class Tracer:
                 )
                 partner.replace(partner.contents._replace(problem=problem))
 
-    def view(self, step: Step, order: Order, dims: Shape | None = None) -> Tracer:
+    def viewed(self, step: Step, order: Order, dims: Shape | None = None) -> Tracer:
         """An array that shares this one's memory. Reading it once runs the step's checks now,
         as NumPy would; a caller that knows `dims` can skip that."""
         if self.form is not Form.ARRAY:
             return Tracer(Cell(step.read(ops(), self.value)))
+        _check_visible(self.region)
         dims = step.read(ops(), self.value).shape if dims is None else dims
         return Tracer(self.cell, Form.ARRAY, order, (*self.steps, step), dims)
 
@@ -176,10 +179,10 @@ class Tracer:
         step = Step(lambda b, x: b.reshape(x, shape), lambda b, whole, x: b.reshape(x, before))
         long_axes = [dim for dim in before if dim != 1]
         if len(long_axes) <= 1 or long_axes == [dim for dim in shape if dim != 1]:
-            return self.view(step, self.order)
+            return self.viewed(step, self.order)
         if self.order is Order.DENSE:
             self.cell.assumes_order = True
-            return self.view(step, Order.DENSE)
+            return self.viewed(step, Order.DENSE)
         result = Tracer(Cell(step.read(ops(), self.value)), order=Order.UNKNOWN)
         reason = f"the reshape at {''.join(origin())} may give a view or a copy"
         for cell in (self.cell, *self.cell.partners):

@@ -11,17 +11,17 @@ from typing import Any, NoReturn
 
 from sorus.errors import InternalError
 from sorus.executable.interface import Form
-from sorus.frontends.python import containers, known, text
+from sorus.frontends.python import known, text
 from sorus.frontends.python.choices import Choices, Retrace
 from sorus.frontends.python.flow import branches
 from sorus.frontends.python.flow.jumps import Exit, Jump, Outcome
-from sorus.frontends.python.flow.lifting import called_from
+from sorus.frontends.python.flow.lifting import Needs, called_from
 from sorus.frontends.python.mirror.endings import Ending
 from sorus.frontends.python.mirror.guard import Source
 from sorus.frontends.python.mirror.history import History
 from sorus.frontends.python.mirror.objects import Mirror
 from sorus.frontends.python.overrides import callee
-from sorus.frontends.python.trace import Trace, UserGlobals
+from sorus.frontends.python.trace import Trace, UserGlobals, unsupported
 from sorus.ir import dims
 
 
@@ -39,11 +39,8 @@ class Traced(Trace):
         self.ending: list[str] = []
         self.raising: list[list[str]] = []
 
-    def adopted(self, function: Any) -> Any:
-        is_function = type(function) is types.FunctionType
-        if not is_function or containers.is_library(function.__globals__.get("__name__")):
-            return function
-        return self.mirror.constant(function, function.__qualname__)
+    def captured(self, x: Any, path: str) -> Any:
+        return self.mirror.constant(x, path)
 
     def raise_at_run_time(self, error: BaseException) -> None:
         (where,) = {origin for raised, origin in self.raised if raised is error}
@@ -88,6 +85,11 @@ class Traced(Trace):
         if outcome.exits:
             self._finish(outcome.result)
         self.module.functions = called_from(self.main.graph.walk())
+        if any(Needs(f.graph, self.module.input_symbols).free for f in self.module.functions):
+            raise unsupported(
+                "a rule or an operator's gradient reads a captured array inside a function that "
+                "recurses on data. Write the recursion as a loop"
+            )
 
     def _finish(self, result: Any) -> None:
         ending, module = Ending(self.mirror), self.module
@@ -133,7 +135,7 @@ def trace(
     static: Collection[str] = (),
 ) -> Traced:
     """`like` has the names of the parameters."""
-    choices, names = Choices(), _positional_names(like, len(args))
+    choices, names = Choices(), positional_names(like, len(args))
     while True:
         traced = Traced(choices, history)
         try:
@@ -151,7 +153,7 @@ def trace(
         raise _as_users_see_it(failure)
 
 
-def _positional_names(function: Any, count: int) -> list[str]:
+def positional_names(function: Any, count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

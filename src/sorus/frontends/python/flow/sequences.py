@@ -10,7 +10,7 @@ from sorus import primitives as P
 from sorus.errors import ExecutionValueError, TypingError
 from sorus.frontends.python import known
 from sorus.frontends.python.trace import blamed, ops
-from sorus.frontends.python.tracer import Tracer, as_tracer, python_number, python_size
+from sorus.frontends.python.tracer import Tracer, array, as_tracer, python_number, python_size
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import i64
@@ -32,6 +32,10 @@ class Range(Indexed):
 
     def __len__(self) -> int:
         return known.concrete_dim(self.count, "for the length of this range")
+
+    def as_array(self) -> Any:
+        first, positions = self.item(0), array(ops().emit(P.iota, size=self.count))
+        return first + (self.item(1) - first) * positions
 
 
 class Cursor(Indexed):

@@ -8,6 +8,7 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionIndexError, ExecutionValueError
 from sorus.executable.interface import Form
+from sorus.frontends.python.flow.sequences import Range
 from sorus.frontends.python.known import as_dim, bind, concrete, if_known, known_dim
 from sorus.frontends.python.library.bounds import (
     as_offset,
@@ -66,6 +67,8 @@ class Index(NamedTuple):
 def _item(item: Any) -> _Item:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
+    if isinstance(item, Range):
+        item = item.as_array()
     if form_of(item) is None and hasattr(item, "__index__"):
         item = operator.index(item)
     if type(item) is int:

@@ -192,7 +192,7 @@ for _rank in (1, 2, 3):
 
 def stretched(x: Tracer, shape: Shape) -> Tracer:
     step = Step(lambda builder, value: builder.broadcast(value, shape))
-    return x.view(step, Order.SLICED if views.has_one_long_axis(shape) else Order.UNKNOWN)
+    return x.viewed(step, Order.SLICED if views.has_one_long_axis(shape) else Order.UNKNOWN)
 
 
 @implements("numpy.broadcast_to", always=True)

@@ -93,16 +93,16 @@ def bounds(x: Term) -> tuple[float, float]:
     return extremes(x.value.dtype) if size is None else dims.bounds(size)
 
 
-def check(holds: Term, kind: type[ExecutionError], text: str) -> None:
+def check(holds: Term, kind: type[ExecutionError], *text: str | Dim) -> None:
     """Fail unless every element is true. That happens when the line runs and never sooner, since
     it may lie in a branch that is not taken."""
     size = size_of(holds)
     if size is not None:
         if (is_false := dims.ifzero(size, 1, 0)) != 0:
-            holds.ops.emit_all(P.require, [], {"zero": is_false, "message": (kind, text)})
+            holds.ops.emit_all(P.require, [], {"zero": is_false, "message": (kind, *text)})
         return
     builder, flag = holds.ops, holds.value
     if flag.rank:
         flag = builder.reshape(builder.emit(P.reduce_min, flag, axes=tuple(range(flag.rank))), ())
     if not core.scalar_of(flag):
-        builder.emit_all(P.assert_, [flag], {"message": (kind, text)})
+        builder.emit_all(P.assert_, [flag], {"message": (kind, *text)})

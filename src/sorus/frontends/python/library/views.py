@@ -64,7 +64,7 @@ class Cut:
         outer = _last_step(x)
         merged = self._within(outer) if isinstance(outer, Cut) and x.region.is_visible else None
         if merged is None:
-            return x.view(Step(self.read, self.write), self.order_in(x), self.shape)
+            return x.viewed(Step(self.read, self.write), self.order_in(x), self.shape)
         steps = (*x.steps[:-1], Step(merged.read, merged.write))
         return Tracer(x.cell, Form.ARRAY, self.order_in(x), steps, self.shape)
 
@@ -103,7 +103,7 @@ def transposed(x: Tracer, perm: Sequence[int]) -> Tracer:
     step = Step(lambda b, x: b.transpose(x, perm), lambda b, whole, x: b.transpose(x, inverse))
     long_axes = [axis for axis in perm if x.dims[axis] != 1]
     order = x.order if long_axes == sorted(long_axes) else Order.UNKNOWN
-    return x.view(step, order, tuple(x.dims[axis] for axis in perm))
+    return x.viewed(step, order, tuple(x.dims[axis] for axis in perm))
 
 
 def moved(x: Tracer, sources: Sequence[int], destinations: Sequence[int]) -> Tracer:
@@ -117,7 +117,7 @@ def regrouped(x: Tracer, shape: Sequence[Dim]) -> Tracer:
     """A reshape that is a view whatever the order in memory, unlike NumPy's."""
     before, after = x.dims, tuple(shape)
     step = Step(lambda b, x: b.reshape(x, after), lambda b, whole, x: b.reshape(x, before))
-    return x.view(step, x.order, after)
+    return x.viewed(step, x.order, after)
 
 
 def gathered(x: Tracer, indices: Value, axis: int) -> Tracer:
@@ -128,11 +128,11 @@ def gathered(x: Tracer, indices: Value, axis: int) -> Tracer:
     )
     is_one_run = indices.type.size == 1 and all(size == 1 for size in x.dims[:axis])
     order = x.order if is_one_run else max(x.order, Order.SLICED)
-    return x.view(step, order, (*x.dims[:axis], *indices.shape, *x.dims[axis + 1 :]))
+    return x.viewed(step, order, (*x.dims[:axis], *indices.shape, *x.dims[axis + 1 :]))
 
 
 def read_only(x: Tracer, order: Order) -> Tracer:
-    return x.view(Step(lambda b, x: x), order, x.dims)
+    return x.viewed(Step(lambda b, x: x), order, x.dims)
 
 
 def contiguous(x: Tracer, order: Order = Order.DENSE) -> Tracer:

@@ -11,6 +11,7 @@ from sorus.executable.interface import Form
 from sorus.frontends.python import containers
 from sorus.frontends.python.trace import blamed, current, ops, unsupported
 from sorus.frontends.python.tracer import as_tracer, form_of, in_form
+from sorus.frontends.python.transforming.parameters import is_float, parameters
 from sorus.frontends.python.transforming.subgraph import Subgraph, call, with_leaves
 from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Value
@@ -19,10 +20,6 @@ from sorus.ir.types import TensorType
 from sorus.primitives.rules import zeros
 
 Function = Callable[..., Any]
-
-
-def is_float(x: Any) -> bool:
-    return type(x) is float or (form_of(x) is not None and getattr(x, "dtype", None) in FLOATS)
 
 
 def describe_leaf(x: Any) -> str:
@@ -102,13 +99,10 @@ def linearized(
     """The result, its pullback, and the auxiliary result."""
     graph, inner, numbered = Subgraph("a gradient"), list(args), []
     for position in positions:
-        numbers: dict[str, int] = {}
+        numbers = {path: len(graph.pairs) + i for i, path in enumerate(parameters(args[position]))}
 
         def parameter(x: Any, path: str, numbers: dict[str, int] = numbers) -> Any:
-            if not is_float(x):
-                return x
-            numbers[path] = len(graph.pairs)
-            return graph.parameter(as_tracer(x))
+            return graph.parameter(as_tracer(x)) if path in numbers else x
 
         inner[position] = graph.arguments(args[position], parameter)
         numbered.append(containers.map_leaves(lambda x, p, n=numbers: n.get(p), args[position]))

@@ -38,6 +38,13 @@ def with_leaves(tree: Any, new: dict[str, Any]) -> Any:
     return containers.map_leaves(lambda x, path: new.get(path, x), tree)
 
 
+def standing_for(x: Tracer) -> Tracer:
+    """The parameter that `x` has been passed to the enclosing transforms as, or else `x`."""
+    for region in reversed(list(current().region.lineage())):
+        x = next((parameter for given, parameter in region.arguments if given is x), x)
+    return x
+
+
 class Subgraph:
     """Make it, give it parameters, `trace` it, put its graph to use, and then `finish`.
 
@@ -48,8 +55,7 @@ class Subgraph:
         self.region = Region(current().region)
         self.region.ops.origin = self.origin
         self.graph = self.region.graph
-        #: The arguments, each with the parameter that stands for it.
-        self.pairs: list[tuple[Tracer, Tracer]] = []
+        self.pairs = self.region.arguments
         self._copies: list[tuple[Any, Any, containers.Entries]] = []
 
     def parameter(self, x: Tracer, shape: Shape | None = None) -> Tracer:

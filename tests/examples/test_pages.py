@@ -1,0 +1,9 @@
+import pytest
+from support.pages import run_examples
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/jit.md", "docs/gradients.md", "docs/extending.md"]
+)
+def test_the_examples_run(page):
+    run_examples(page)
