@@ -33,7 +33,7 @@ def operation(function: Callable[_P, _R]) -> Callable[_P, _R]:
         names = tracing.positional_names(function, len(args))
         try:
             static = [*names, *kwargs.keys()]
-        traced = tracing.trace(function, function, args, kwargs, History(), static)
+            traced = tracing.trace(function, function, args, kwargs, History(), static)
             result: _R = variants.build(traced, 1, interpreted)(args, kwargs)
         except SorusError as error:
             raise blamed(type(error), str(error)) from None
