@@ -28,7 +28,7 @@ from sorus.ir.primitive import PRIMITIVES, Fusion
 from sorus.ir.types import TensorType
 
 SAMPLED = [op for op in PRIMITIVES.values() if op.samples]
-REPRESENTATIVE = [BY_SHORT_NAME[name] for name in ("f32", "i64", "f16", "u8", "f64", "bool")]
+REPRESENTATIVE = [BY_SHORT_NAME[name] for name in ("f32", "i64", "f16", "u8", "f64", "bool", "u32")]
 ELEMENTWISE = [op for op in SAMPLED if op.fusion is Fusion.ELEMENTWISE and not op.attrs]
 REDUCTIONS = [op for op in SAMPLED if op.fusion is Fusion.REDUCTION]
 

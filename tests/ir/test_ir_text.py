@@ -30,7 +30,7 @@ def round_trip(module):
 
 @pytest.mark.parametrize("op", SAMPLED, ids=str)
 def test_every_sample_round_trips_and_has_the_type_of_its_reference(op):
-    dtype = f32 if f32 in op.dtypes else i32
+    dtype = next(dtype for dtype in (f32, i32, *sorted(op.dtypes, key=str)) if dtype in op.dtypes)
     for sample in op.samples:
         arrays = [
             sample.given.get(i, random_array(shape, dtype, i))

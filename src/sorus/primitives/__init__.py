@@ -1,8 +1,10 @@
 """One record for each primitive, in files by family. Import this package as `P`."""
 
 from sorus.ir.core import bind_size, constant, require, sizes
-from sorus.primitives.contraction import attention, conv, matmul, pool
+from sorus.primitives.attention import attention, attention_gradient
+from sorus.primitives.contraction import conv, matmul, pool
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
+from sorus.primitives.draws import box_muller, threefry
 from sorus.primitives.elementwise import (
     abs_,
     add,
@@ -82,8 +84,10 @@ __all__ = [
     "assert_",
     "atan2",
     "attention",
+    "attention_gradient",
     "barrier",
     "bind_size",
+    "box_muller",
     "broadcast",
     "call",
     "cast",
@@ -158,6 +162,7 @@ __all__ = [
     "stop_gradient",
     "sub",
     "tanh",
+    "threefry",
     "transpose",
     "trunc_div",
     "update_slice",
