@@ -1,0 +1,1 @@
+"""Random NumPy programs, and the comparison of their compiled and plain runs."""
