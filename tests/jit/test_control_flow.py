@@ -268,6 +268,25 @@ def comprehensions(x):
 
 
 @program
+def picks_a_function(x):
+    if x[0] > 1:
+        f = np.sin
+    elif x[0] > 0:
+        f = lambda v: v * x  # noqa: E731
+    else:
+        f = abs
+    for i in range(12):
+        x, f = f(x), np.cos if x[i] > 0.5 else f
+    return x
+
+
+@program
+def identity_of_flags(x):
+    flag = bool(x[0] > 0)
+    return flag is True, flag is not False, (x[0] > 0) is True, flag is None
+
+
+@program
 def searches(x):
     n = int(abs(x[5]))
     safe = any(i >= 12 or x[i] > 100 for i in range(n))
@@ -480,6 +499,18 @@ def _floats(tree):
 def test_equals_python(fn, native):
     modules = assert_same_calls(_plain(fn), [(x,) for x in VECTORS], native=native)
     assert len(modules) == 1
+
+
+def test_the_outermost_function_may_return_different_types():
+    def find(x):
+        for i in range(len(x)):
+            x[i] += 1
+            if x[i] > 4:
+                return i, "found"
+        if x[0] < 1:
+            return x[:2]
+
+    assert len(assert_same_calls(find, [(x,) for x in VECTORS])) == 1
 
 
 @pytest.mark.parametrize("fn", [while_on_data, iterates_over_arrays, sorts_in_place])

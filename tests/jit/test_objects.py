@@ -327,7 +327,15 @@ def test_types_look_as_they_do_in_python():
     def fn(x, n):
         s = x.sum()
         kinds = isinstance(x, np.ndarray), isinstance(s, float), isinstance(n, int | str)
-        return kinds, type(x) is np.ndarray, type(n), x.dtype.type(n), np.isscalar(s)
+        return (
+            kinds,
+            type(x) is np.ndarray,
+            type(n),
+            x.dtype.type(n),
+            np.isscalar(s),
+            hasattr(n, "shape"),
+            hasattr(s, "__len__"),
+        )
 
     assert_same_as_numpy(fn, X, 3)
 

@@ -36,9 +36,21 @@ def shape_depends_on_a_branch(x):
 
 
 @refused("if x[0] > 0:", "the result is float64[3] on one path and None on another")
-def returns_nothing_on_one_path(x):
-    if x[0] > 0:
-        return x + 1
+def helper_returns_nothing_on_one_path(x):
+    def helper():
+        if x[0] > 0:
+            return x + 1
+
+    return helper() * 2
+
+
+@refused("item > best", "'best' is a NumPy int64 on one path and a Python float on another")
+def float_and_integer_in_a_loop(x):
+    best = -np.inf
+    for item in np.tile(x, 4).astype(int):
+        if item > best:
+            best = item
+    return best
 
 
 @refused("x = x.astype(np.float32 if x.dtype == float else float) / 2", "one path")

@@ -51,6 +51,11 @@ def test_code_without_source_compiles_if_it_has_no_control_flow_on_data():
     np.testing.assert_array_equal(compiled(X, 2)[0], before * 2)
 
 
+def test_code_without_source_can_test_a_flag_by_identity():
+    fn = sorus.jit(_executed("def fn(x, flag): return x if flag is True else -x")["fn"])
+    np.testing.assert_array_equal([fn(X, True), fn(X, False)], [X, -X])
+
+
 def test_control_flow_without_source_says_what_is_missing():
     with pytest.raises(sorus.SorusError, match=r"<string>, line 2.*needs the function's source"):
         sorus.jit(_executed(BRANCHING.format(2))["fn"])(X)

@@ -11,7 +11,7 @@ import numpy as np
 from sorus import loading
 from sorus.errors import InputError
 from sorus.executable.interface import Form
-from sorus.frontends.python.tracing import Raised, Traced
+from sorus.frontends.python.tracing import Stopped, Traced
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Module
 from sorus.ir.types import TensorType
@@ -37,16 +37,21 @@ def build(traced: Traced, threads: int, loader: Callable[..., Entry] | None = No
     forms = [entry.tracer.form for entry in inputs]
     adapter = _Adapter(module, traced.relies_on_order)
     adapter.entry = (loader or load)(module, forms, traced.output_forms, traced.callbacks, threads)
-    guard.namespace.update(entry=adapter.entry, adapter=adapter, Raised=Raised)
+    guard.namespace.update(entry=adapter.entry, adapter=adapter, Stopped=Stopped)
     listed = ", ".join(entry.source.code for entry in inputs)
     lines = [
         f"r = entry({listed})",
         f"if r is None and (r := adapter({listed})) is None: return MISS",
     ]
-    if traced.raising:
-        lines = ["try:", *_indented(lines), "except Raised as raised:", " number, r = raised.args"]
-        for number, raising in enumerate(traced.raising):
-            lines += _indented([f"if number == {number}:", *_indented(raising)])
+    if traced.stops:
+        lines = [
+            "try:",
+            *_indented(lines),
+            "except Stopped as stopped:",
+            " number, r = stopped.args",
+        ]
+        for number, stop in enumerate(traced.stops):
+            lines += _indented([f"if number == {number}:", *_indented(stop)])
     variant: Variant = guard.function([*lines, *traced.ending])
     return variant
 

@@ -19,6 +19,8 @@ class Choices:
 
     #: Numbers and symbolic sizes whose values the program needs at compile time.
     fixed: set[str] = field(default_factory=set)
+    #: Whether all bools are fixed, for code with no source that may test `flag is True`.
+    fixes_flags: bool = False
     #: Integers that decide a shape.
     sizing: set[str] = field(default_factory=set)
     #: Loops and recursive functions that become native control flow.
@@ -27,5 +29,7 @@ class Choices:
     unrolled: set[Hashable] = field(default_factory=set)
     #: How many iterations run ahead of a native loop, until its variables' types settle.
     peeled: Counter[Hashable] = field(default_factory=Counter)
+    #: Whether each `return` on data ends the program itself, since their results have no one type.
+    returns_apart: bool = False
     #: Why each is not native. This is the error to show if copying it out fails too.
     failures: dict[Hashable, BaseException] = field(default_factory=dict)

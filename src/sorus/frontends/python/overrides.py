@@ -45,7 +45,7 @@ def _unwrapped(kind: Any) -> Any:
     return kind.__wrapped__ if isinstance(kind, TypeStandIn) else kind
 
 
-def _type(*arguments: Any, **options: Any) -> Any:
+def type_of(*arguments: Any, **options: Any) -> Any:
     if len(arguments) != 1 or not isinstance(arguments[0], Tracer):
         return type(*arguments, **options)
     x = arguments[0]
@@ -56,7 +56,7 @@ def _type(*arguments: Any, **options: Any) -> Any:
 
 def _isinstance(x: Any, kinds: Any) -> bool:
     kinds = _unwrapped(kinds)
-    return issubclass(_type(x), kinds) if isinstance(x, Tracer) else isinstance(x, kinds)
+    return issubclass(type_of(x), kinds) if isinstance(x, Tracer) else isinstance(x, kinds)
 
 
 def _next(iterator: Any, *default: Any) -> Any:
@@ -67,7 +67,8 @@ def _next(iterator: Any, *default: Any) -> Any:
 _OVERRIDES: dict[Any, Any] = {
     builtins.print: text.print_,
     isinstance: _isinstance,
-    type: _type,
+    type: type_of,
+    hasattr: lambda x, name: hasattr(type_of(x) if isinstance(x, Tracer) else x, name),
     next: _next,
     map: lambda function, *iterables, **options: map(callee(function), *iterables, **options),
     range: sequences.range_,

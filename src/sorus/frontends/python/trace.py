@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from sorus.frontends.python.flow.frames import Frame
     from sorus.frontends.python.flow.recursion import Recursion
     from sorus.frontends.python.flow.state import Snapshot
+    from sorus.frontends.python.flow.templates import Conflict
     from sorus.frontends.python.text import Piece
     from sorus.frontends.python.tracer import Cell, Contents, Tracer
 
@@ -123,6 +124,8 @@ class Trace(abc.ABC):
         self.outside: dict[int, Outside] = {}
 
         self.frames: list[Frame] = []
+        #: Whether the first of those is the function that is being compiled.
+        self.has_rewritten_root = False
         #: The branches that stay open because one arm has jumped.
         self.forks: list[Fork] = []
         self.recursions: list[Recursion] = []
@@ -130,6 +133,9 @@ class Trace(abc.ABC):
         self.copies = 1
         #: Why each variable that a join has deleted could not be kept, by name.
         self.conflicts: dict[str, str] = {}
+        #: The same by the id of its cell, which is kept. Later joins must not take it for one that
+        #: was never assigned.
+        self.lost: dict[int, tuple[Any, Conflict]] = {}
         #: The conditions and loops at which that happened.
         self.suspects: list[Value] = []
         self.suspect_loops: list[Hashable] = []
@@ -153,6 +159,15 @@ class Trace(abc.ABC):
     @abc.abstractmethod
     def raise_at_run_time(self, error: BaseException) -> None:
         """Make the program stop here, and the call raise `error`."""
+
+    @abc.abstractmethod
+    def return_at_run_time(self, result: Any) -> None:
+        """Make the program stop here, and the call return `result`."""
+
+    @property
+    def is_in_outermost_function(self) -> bool:
+        """Whether a `return` here gives the result of the whole call."""
+        return len(self.frames) == 1 and self.has_rewritten_root and not self.recursions
 
     def is_raised_by_user(self, error: BaseException) -> bool:
         return any(error is raised for raised, _ in self.raised)

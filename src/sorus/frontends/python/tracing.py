@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from sorus.errors import InternalError
 from sorus.executable.interface import Form
 from sorus.frontends.python import known, text
-from sorus.frontends.python.choices import Choices, Retrace
+from sorus.frontends.python.choices import Choices, Retrace, Signal
 from sorus.frontends.python.flow import branches
 from sorus.frontends.python.flow.jumps import Exit, Jump, Outcome
 from sorus.frontends.python.flow.lifting import Needs, called_from
@@ -21,13 +21,14 @@ from sorus.frontends.python.mirror.guard import Source
 from sorus.frontends.python.mirror.history import History
 from sorus.frontends.python.mirror.objects import Mirror
 from sorus.frontends.python.overrides import callee
+from sorus.frontends.python.syntax.expressions import RUNTIME
 from sorus.frontends.python.trace import Trace, UserGlobals, unsupported
 from sorus.ir import dims
 
 
-class Raised(Exception):
-    """Stops the program at one of the user's `raise` statements. Its arguments are the number of
-    the statement, and the values that the exception is made from."""
+class Stopped(Exception):
+    """Stops the program at one of the user's `raise` or `return` statements. Its arguments are
+    the number of the statement, and the values that the exception or the result is made from."""
 
 
 class Traced(Trace):
@@ -35,9 +36,9 @@ class Traced(Trace):
         super().__init__(choices)
         self.mirror = Mirror(self, history)
         self.output_forms: list[Form] = []
-        #: The guard's last lines, for a normal end and for each `raise`.
+        #: The guard's last lines, for a normal end and for each such stop.
         self.ending: list[str] = []
-        self.raising: list[list[str]] = []
+        self.stops: list[list[str]] = []
 
     def captured(self, x: Any, path: str) -> Any:
         return self.mirror.constant(x, path)
@@ -45,17 +46,24 @@ class Traced(Trace):
     def raise_at_run_time(self, error: BaseException) -> None:
         (where,) = {origin for raised, origin in self.raised if raised is error}
         error.add_note(f"Raised at {''.join(where)}")
-        ending, number = Ending(self.mirror), len(self.raising)
+        self.run_time_errors.append(type(error))
+        self._stop(error, "raise {} from None")
+
+    def return_at_run_time(self, result: Any) -> None:
+        self.run_time_errors.append(Signal)
+        self._stop(result, "return {}")
+
+    def _stop(self, x: Any, statement: str) -> None:
+        ending, number = Ending(self.mirror), len(self.stops)
         for entry in ending.written_inputs().values():
             value = ending.output(entry.tracer.value, Form.ARRAY)
             ending.lines.append(f"{entry.source.code}[...] = {value}")
-        ending.update_containers()
-        exception = ending.expression(error)
-        self.raising.append([*ending.lines, f"raise {exception} from None"])
-        self.run_time_errors.append(type(error))
+        last = statement.format(ending.expression(x))
+        self._keep_apart(ending.update_containers())
+        self.stops.append([*ending.lines, last])
 
         def stop(*values: Any) -> NoReturn:
-            raise Raised(number, values)
+            raise Stopped(number, values)
 
         text.call_host(stop, ending.values, ending.forms)
 
@@ -77,6 +85,9 @@ class Traced(Trace):
         positional = [argument(x, f"a{i}", names[i]) for i, x in enumerate(args)]
         named = {k: argument(x, f"kwargs[{guard.constant(k)}]", k) for k, x in kwargs.items()}
         copy = mirror.constant(function, getattr(function, "__name__", "function"))
+        self.has_rewritten_root = RUNTIME in getattr(
+            getattr(copy, "__code__", 0), "co_freevars", ()
+        )
 
         def body() -> None:
             raise Jump(Outcome.of(Exit.RETURN, callee(copy)(*positional, **named)))

@@ -17,7 +17,13 @@ from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.join import Join, Key
 from sorus.frontends.python.flow.jumps import CODE, NORMAL, RAISED, RESULT, Exit, Jump, Outcome
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way
-from sorus.frontends.python.flow.templates import ADDED_OR_REMOVED, Conflict, Same, widened
+from sorus.frontends.python.flow.templates import (
+    Conflict,
+    Same,
+    is_all_leaves,
+    widened,
+    widened_at,
+)
 from sorus.frontends.python.known import if_known
 from sorus.frontends.python.trace import Region, blamed, current, ops, unsupported
 from sorus.frontends.python.tracer import Tracer
@@ -195,16 +201,14 @@ class Fork:
 
     def _template(self, slot: Slot, second_given: dict[Key, Any]) -> Any:
         first, second = self.arms[0][0], self.arms[1][0]
-        start, x = Same(first.get(slot), first), second.get(slot)
-        if self.base.is_variable(slot):
-            template = widened(start, x, second)
-            if isinstance(template, Conflict) and self.otherwise_is_rare:
-                second_given[slot] = UNBOUND
-                return widened(start, UNBOUND, second)
-            return template
-        if start.value is UNBOUND or x is UNBOUND:
-            return ADDED_OR_REMOVED
-        return widened(start, x, second)
+        template, kept = widened_at(slot, None, first, second), first.get(slot)
+        may_drop = self.otherwise_is_rare and self.base.is_variable(slot) and kept is not UNBOUND
+        if isinstance(template, Conflict) and may_drop:
+            second_given[slot] = UNBOUND
+            # Only an array or a number has a flag to say that it is missing.
+            partial = widened(Same(kept, first), UNBOUND, second)
+            return partial if is_all_leaves(partial) else template
+        return template
 
     def _emit(self) -> tuple[Value, ...]:
         builder = current().region.ops

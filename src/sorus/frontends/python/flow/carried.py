@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow.join import Join, Key
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way
-from sorus.frontends.python.flow.templates import ADDED_OR_REMOVED, Conflict, Same, widened
+from sorus.frontends.python.flow.templates import (
+    Conflict,
+    Same,
+    widened,
+    widened_at,
+)
 from sorus.frontends.python.tracer import Cell
 
 
@@ -22,12 +26,7 @@ class Carried(Join):
         before = self._summary()
         slots = [*(key for key in self.templates if isinstance(key, Slot))]
         for slot in dict.fromkeys([*slots, *self.live_slots(way, dead)]):
-            initial, x = self.start.get(slot), way.get(slot)
-            if not self.base.is_variable(slot) and (initial is UNBOUND or x is UNBOUND):
-                self.templates[slot] = ADDED_OR_REMOVED
-            else:
-                template = self.templates.get(slot, Same(initial, self.start))
-                self.templates[slot] = widened(template, x, way)
+            self.templates[slot] = widened_at(slot, self.templates.get(slot), self.start, way)
         for key, x in given.items():
             self.templates[key] = widened(self.templates.get(key, Same(x, way)), x, way)
         self.add_cells(way)

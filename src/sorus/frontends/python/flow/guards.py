@@ -46,7 +46,7 @@ class Guard:
         explicit = trace.run_time_errors[self.errors :]
         if self.handled is None:
             if explicit:
-                raise self._refusal("a raise or an assert depends on the data")
+                raise self._refusal("a return, a raise or an assert depends on the data")
             return
         for kind in [*explicit, *(kind for node in self._nodes() for kind in _failures(node))]:
             if issubclass(kind, self.handled()):

@@ -12,10 +12,20 @@ from sorus import primitives as P
 from sorus.errors import ExecutionOverflowError
 from sorus.executable.interface import Form
 from sorus.frontends.python import containers
+from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow import frames
+from sorus.frontends.python.flow.jumps import RESULT
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way, freeze
-from sorus.frontends.python.flow.templates import Conflict, Leaf, Same, Template, Tree
+from sorus.frontends.python.flow.templates import (
+    Conflict,
+    Leaf,
+    Options,
+    Same,
+    Selected,
+    Template,
+    Tree,
+)
 from sorus.frontends.python.trace import current, ops, origin, unsupported
 from sorus.frontends.python.tracer import Cell, Contents, Tracer, as_tracer
 from sorus.ir.dtypes import INTEGERS, boolean
@@ -66,6 +76,8 @@ class Join:
         def walk(template: Template) -> Iterator[Leaf]:
             if isinstance(template, Leaf):
                 yield template
+            elif isinstance(template, Options):
+                yield template.leaf
             elif isinstance(template, Tree):
                 for child in template.children.values():
                     yield from walk(child)
@@ -87,6 +99,9 @@ class Join:
         def collect(template: Template, x: Any) -> None:
             if isinstance(template, Leaf):
                 found.append(x)
+            elif isinstance(template, Options):
+                with way.resumed():
+                    found.append(template.position_of(x, ops()))
             elif isinstance(template, Tree):
                 parts = {} if x is UNBOUND else way.parts(x) or {}
                 for key, child in template.children.items():
@@ -115,6 +130,8 @@ class Join:
                 return template.value
             if isinstance(template, Conflict):
                 return UNBOUND
+            if isinstance(template, Options):
+                return Selected(template.options, build(template.leaf, key))
             if isinstance(template, Tree):
                 children = {name: build(child, key) for name, child in template.children.items()}
                 copies.append((containers.rebuilt(template.sources[0], children), template))
@@ -146,11 +163,16 @@ class Join:
         copies = [(copy, tree) for copy, tree in copies if not isinstance(copy, tuple)]
         if not conflicts and not copies:
             return
+        trace, choices = current(), current().choices
         reachable = Snapshot([*frames.live_variables(), *others.values()])
         for key, conflict in conflicts.items():
             message = f"after {self.what}, {self.name(key)} {conflict.reason}. {conflict.way_out}"
             if isinstance(key, Slot) and self.base.is_variable(key):
                 current().conflicts[frames.variable_name(key.holder)] = message
+                current().lost[key.holder] = self.base.holder(key), conflict
+            elif key == RESULT and trace.is_in_outermost_function and not choices.returns_apart:
+                choices.returns_apart = True
+                raise Retrace
             elif not isinstance(key, Slot) or reachable.holds(self.base.holder(key)):
                 raise unsupported(message)
         uses = Counter(key for _, tree in copies for key in set(map(id, tree.sources)))

@@ -11,7 +11,15 @@ from sorus.executable.interface import Form
 from sorus.frontends.python import containers, library
 from sorus.frontends.python.flow.join import Join
 from sorus.frontends.python.flow.state import Snapshot, Way
-from sorus.frontends.python.flow.templates import Conflict, Leaf, Same, Template, detached
+from sorus.frontends.python.flow.templates import (
+    Conflict,
+    Leaf,
+    Options,
+    Same,
+    Selected,
+    Template,
+    detached,
+)
 from sorus.frontends.python.known import concrete_dim
 from sorus.frontends.python.trace import current, ops, unsupported
 from sorus.frontends.python.tracer import Cell, array
@@ -111,6 +119,8 @@ class Stacks:
                 return [template.value] * self.count
             if isinstance(template, Leaf):
                 return next(rows)
+            if isinstance(template, Options):
+                return [Selected(template.options, position) for position in next(rows)]
             assert not isinstance(template, Conflict)
             children = {key: column(child) for key, child in template.children.items()}
             like = template.sources[0]

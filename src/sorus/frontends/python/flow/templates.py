@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from sorus.executable.interface import Form
 from sorus.frontends.python import containers
 from sorus.frontends.python.containers import UNBOUND
-from sorus.frontends.python.flow.state import Way
-from sorus.frontends.python.tracer import Order, Tracer, form_of, supported_dtype
+from sorus.frontends.python.flow.state import Slot, Way
+from sorus.frontends.python.trace import current, unsupported
+from sorus.frontends.python.tracer import Order, Tracer, form_of, python_number, supported_dtype
 from sorus.ir import dims
 from sorus.ir.dims import Shape
-from sorus.ir.dtypes import DType
+from sorus.ir.dtypes import DType, i64
+from sorus.primitives import Ops, gather
 
 _BY_VALUE = (bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _KIND_RANK = {"b": 0, "i": 1, "u": 1}
@@ -52,7 +54,7 @@ class Leaf:
         if self.form is Form.PYTHON:
             return f"a Python {type(self.dtype.type().item()).__name__}"
         if self.form is Form.SCALAR:
-            return f"a {self.dtype} scalar"
+            return f"a NumPy {self.dtype}"
         return f"{self.dtype}[{', '.join(map(str, self.dims))}]"
 
 
@@ -66,6 +68,31 @@ class Tree:
 
     def fits(self, other: Tree) -> bool:
         return self.kind is other.kind and list(self.children) == list(other.children)
+
+
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """A function that the data has picked. Calling it is a branch."""
+
+    options: tuple[Any, ...]
+    position: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise unsupported("a function that the data has picked can only be called by your own code")
+
+
+@dataclass(frozen=True)
+class Options:
+    """One of several functions, which passes as its position."""
+
+    options: tuple[Any, ...]
+    leaf = Leaf(Form.PYTHON, i64, (), Order.DENSE)
+
+    def position_of(self, x: Any, builder: Ops) -> Any:
+        if not isinstance(x, Selected):
+            return 0 if x is UNBOUND else self.options.index(x)
+        table = builder.constant(np.array([self.options.index(f) for f in x.options], i64))
+        return python_number(builder.emit(gather, table, x.position.value, axis=0))
 
 
 @dataclass(frozen=True)
@@ -85,7 +112,7 @@ ADDED_OR_REMOVED = Conflict(
 )
 
 
-Template: TypeAlias = Same | Leaf | Tree | Conflict
+Template: TypeAlias = Same | Leaf | Tree | Options | Conflict
 
 
 def widened(template: Template, x: Any, way: Way) -> Template:
@@ -103,10 +130,23 @@ def widened(template: Template, x: Any, way: Way) -> Template:
     return _partial(template) if x is UNBOUND else _joined(template, x, way)
 
 
+def widened_at(slot: Slot, template: Template | None, first: Way, second: Way) -> Template:
+    """`widened` for what two paths leave in a slot. A `template` must cover the first."""
+    start, x, lost = first.get(slot), second.get(slot), current().lost.get(slot.holder)
+    if start is UNBOUND or x is UNBOUND:
+        if not first.base.is_variable(slot):
+            return ADDED_OR_REMOVED
+        if lost:
+            return lost[1]
+    return widened(template or Same(start, first), x, second)
+
+
 def detached(x: Any, way: Way) -> Template:
     """The template that brings one path's value out of its region."""
     if isinstance(x, Tracer):
         return _opened(Same(x, way)) if way.owns(x) else Same(x, way)
+    if isinstance(x, Selected):
+        return Options(x.options)
     children = None if way.base.holds(x) else way.parts(x)
     if children is None:
         return Same(x, way)
@@ -127,9 +167,11 @@ def _opened(same: Same) -> Template:
         data = np.asarray(x)
         order = Order.DENSE if data.flags.c_contiguous else Order.UNKNOWN
         return Leaf(form, supported_dtype(data.dtype), data.shape, order)
+    if isinstance(x, Selected):
+        return Options(x.options)
     children = way.parts(x)
     if children is None:
-        return same
+        return Options((x,)) if callable(x) and not isinstance(x, type) else same
     return Tree(type(x), {key: Same(child, way) for key, child in children.items()}, (x,))
 
 
@@ -140,6 +182,8 @@ def _joined(template: Template, x: Any, way: Way) -> Template:
     if isinstance(template, Leaf) and isinstance(other, Leaf):
         if joined := _common_leaf(template, other):
             return joined
+    elif isinstance(template, Options) and isinstance(other, Options):
+        return Options(tuple(dict.fromkeys((*template.options, *other.options))))
     elif isinstance(template, Tree) and isinstance(other, Tree) and template.fits(other):
         parts = way.parts(x) or {}
         children = {k: widened(t, parts[k], way) for k, t in template.children.items()}
@@ -175,6 +219,12 @@ def _partial(template: Template) -> Template:
     return replace(template, is_partial=True) if isinstance(template, Leaf) else template
 
 
+def is_all_leaves(template: Template) -> bool:
+    if isinstance(template, Tree):
+        return bool(template.children) and all(map(is_all_leaves, template.children.values()))
+    return isinstance(template, Leaf)
+
+
 def describe(template: Template) -> str:
     if isinstance(template, Tree):
         keys = list(template.children)
@@ -184,4 +234,4 @@ def describe(template: Template) -> str:
     if isinstance(template, Same):
         is_short = isinstance(template.value, _BY_VALUE) or template.value is None
         return repr(template.value) if is_short else f"one {type(template.value).__name__}"
-    return str(template)
+    return "a function" if isinstance(template, Options) else str(template)

@@ -8,6 +8,7 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from sorus.frontends.python import containers, overrides
+from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.mirror.guard import Source
 from sorus.frontends.python.syntax import runtime, sources
@@ -120,6 +121,12 @@ class Functions:
         rewritten = None if is_library else sources.rewritten(real.__code__, real.__globals__)
         if rewritten is None:
             self._without_source.update(sources.all_code(real.__code__))
+            if (
+                sources.may_test_bool_identity(real.__code__)
+                and not mirror.trace.choices.fixes_flags
+            ):
+                mirror.trace.choices.fixes_flags = True
+                raise Retrace
         new_code = rewritten or real.__code__
         names = real.__code__.co_freevars
         unfilled: list[tuple[types.CellType, types.CellType, Source]] = []

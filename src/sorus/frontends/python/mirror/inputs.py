@@ -40,7 +40,7 @@ class Inputs:
         choices, path, dtype = self.trace.choices, source.path, np.asarray(x).dtype
         has_changed = self.history.has_changed(path, x)
         varies = (has_changed or source.is_argument or form is Form.SCALAR) and not source.is_static
-        fits = type(x) is not int or dtype == i64
+        fits = not choices.fixes_flags if type(x) is bool else type(x) is not int or dtype == i64
         if path in choices.sizing - choices.fixed and type(x) is int and 0 <= x <= dims.MAX_SIZE:
             return self._sizing(x, source)
         if not varies or not fits or path in choices.fixed | choices.sizing:

@@ -102,9 +102,11 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         match node.ops:
-            case [ast.In() | ast.NotIn() as op]:
-                test = invoke("contains", self.visit(node.left), self.visit(node.comparators[0]))
-                return placed(test if isinstance(op, ast.In) else invoke("not_", test), node)
+            case [ast.In() | ast.NotIn() | ast.Is() | ast.IsNot() as op]:
+                name = "contains" if isinstance(op, ast.In | ast.NotIn) else "is_"
+                test = invoke(name, self.visit(node.left), self.visit(node.comparators[0]))
+                is_negated = isinstance(op, ast.NotIn | ast.IsNot)
+                return placed(invoke("not_", test) if is_negated else test, node)
         if len(node.ops) == 1 or not can_wait(*node.comparators):
             return self.generic_visit(node)
         links = [

@@ -11,11 +11,12 @@ from sorus.frontends.python.flow import branches, calls, frames, loops
 from sorus.frontends.python.flow.branches import Block, Dead, truth
 from sorus.frontends.python.flow.frames import Frame
 from sorus.frontends.python.flow.guards import Guard
-from sorus.frontends.python.flow.jumps import Exit, Jump, Outcome
+from sorus.frontends.python.flow.jumps import RAISED, Exit, Jump, Outcome
+from sorus.frontends.python.flow.templates import Selected
 from sorus.frontends.python.known import concrete
 from sorus.frontends.python.library.registry import holds_tracer
-from sorus.frontends.python.overrides import callee
-from sorus.frontends.python.trace import current, ops, origin
+from sorus.frontends.python.overrides import callee, type_of
+from sorus.frontends.python.trace import current, ops, origin, unsupported
 from sorus.frontends.python.tracer import Tracer, python_number
 
 Names = Sequence[str]
@@ -30,7 +31,19 @@ def function(site: Hashable, variables: Block, body: Block, parameters: Names, d
 
 
 def call(target: Any) -> Any:
-    return callee(current().adopted(target))
+    if not isinstance(target, Selected):
+        return callee(current().adopted(target))
+
+    def chosen(*args: Any, **kwargs: Any) -> Any:
+        def starting_at(i: int) -> Any:
+            is_it = i == len(target.options) - 1 or target.position == i
+            return choose(
+                is_it, lambda: call(target.options[i])(*args, **kwargs), lambda: starting_at(i + 1)
+            )
+
+        return starting_at(0)
+
+    return chosen
 
 
 def _dead(names: Names) -> Dead:
@@ -95,6 +108,17 @@ def searched(test: Any, site: Hashable, iterable: Any, element: Callable[[Any], 
     return answer
 
 
+def is_(a: Any, b: Any) -> Any:
+    if a is b or a is None or b is None:
+        return a is b
+    if all(type_of(x) is bool for x in (a, b)):
+        return a == b
+    are_partners = isinstance(a, Tracer) and isinstance(b, Tracer) and b.cell in a.cell.partners
+    if are_partners or isinstance(a, Selected) or isinstance(b, Selected):
+        raise unsupported("whether these are one object depends on the data. Keep a flag for it")
+    return False
+
+
 def contains(item: Any, container: Any) -> Any:
     if isinstance(container, Tracer):
         found: Any = container == item
@@ -111,6 +135,11 @@ def contains(item: Any, container: Any) -> Any:
 def return_(value: Any) -> Jump:
     # What is wrong with the result shows up later, and is then blamed on this line.
     origin()
+    trace = current()
+    is_on_data = trace.region is not trace.main
+    if trace.choices.returns_apart and trace.is_in_outermost_function and is_on_data:
+        trace.return_at_run_time(value)
+        return Jump(RAISED)
     return Jump(Outcome.of(Exit.RETURN, value))
 
 

@@ -10,6 +10,7 @@ import functools
 import linecache
 import weakref
 from collections.abc import Iterator
+from itertools import pairwise
 from types import CodeType
 from typing import Any
 
@@ -108,6 +109,11 @@ def all_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for inner in _nested(code):
         yield from all_code(inner)
+
+
+def may_test_bool_identity(outermost: CodeType) -> bool:
+    pairs = (p for code in all_code(outermost) for p in pairwise(dis.get_instructions(code)))
+    return any(b.opname == "IS_OP" and type(a.argval) is bool for a, b in pairs)
 
 
 def _renamed(code: CodeType, owner: CodeType) -> CodeType:
