@@ -34,4 +34,4 @@ def optimized(fn, *arguments):
 def launches(fn, *arguments, of_size):
     """The kernels that write at least `of_size` elements."""
     schedule = codegen.schedule_for(optimized(fn, *arguments), HOST)
-    return [s for s in schedule.launches() if any(view.size >= of_size for view in s.writes)]
+    return [s for s in schedule.launches() if any(x.distinct_size >= of_size for x in s.writes)]

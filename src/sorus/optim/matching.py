@@ -1,0 +1,59 @@
+"""Finding a model's parameters, and the gradient of each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sorus.compiled import trees
+from sorus.compiled.intrinsics import require
+
+
+class Parameter(NamedTuple):
+    value: Any
+    #: A tied weight has several.
+    names: list[str]
+    #: What its update is computed in.
+    dtype: np.dtype[Any]
+
+
+def parameters_of(model: Any) -> dict[str, Parameter]:
+    values, found = trees.named_parameters(model), {}
+    for name, names in trees.ties(values).items():
+        dtype = np.promote_types(np.asarray(values[name]).dtype, np.float32)
+        found[name] = Parameter(values[name], names, dtype)
+    return found
+
+
+def check_updatable(model: Any, parameters: dict[str, Parameter]) -> None:
+    require(bool(parameters), "the model holds no floats to optimize")
+    values = {name: parameter.value for name, parameter in parameters.items()}
+    problems = "; ".join(trees.unwritable(values))
+    require(not problems, f"the parameters can't be updated in place: {problems}")
+    numbers = [name for name, x in values.items() if not trees.is_array(x)]
+    is_fixed = "" in numbers or (isinstance(model, tuple) and any("." not in n for n in numbers))
+    require(not is_fixed, "a number can't be updated in place: use an array, or a list or a dict")
+
+
+def check_shape(x: Any, like: Any, message: str) -> None:
+    require(np.ndim(x) == np.ndim(like), message)
+    for have, want in list(zip(np.shape(x), np.shape(like), strict=True)):
+        require(have == want, message)
+
+
+def gradients_of(parameters: dict[str, Parameter], grads: Any) -> dict[str, Any]:
+    """Without those that are None, or lie in a part of the tree that is."""
+    given = trees.named_parameters(grads)
+    absent = [name for name, leaf in trees.named_leaves(grads).items() if leaf.value is None]
+    skipped = tuple([f"{name}." if name else "" for name in absent])
+    found: dict[str, Any] = {}
+    for first, parameter in parameters.items():
+        for name in parameter.names:
+            if name not in given:
+                message = f"there is no gradient for {name!r}: give floats, or None to skip it"
+                require(f"{name}.".startswith(skipped), message)
+                continue
+            g = np.asarray(given.pop(name)).astype(parameter.dtype, copy=False)
+            check_shape(g, parameter.value, f"the gradient of {name!r} has another shape than it")
+            found[first] = found[first] + g if first in found else g
+    require(not given, f"there are gradients for {list(given)}, which are not parameters")
+    return found
