@@ -1,55 +1,19 @@
 """Convolution and pooling."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from sorus import primitives as P
 from sorus.errors import ModelError, TypingError, UnsupportedError
 from sorus.frontends.onnx.node_ops import NodeOps
 from sorus.frontends.onnx.registry import converts
+from sorus.frontends.windows import Axis, averaged, sliding
 from sorus.ir import dims
-from sorus.ir.dims import Dim
-from sorus.ir.dtypes import accumulator
 from sorus.ir.graph import Value
 from sorus.ir.primitive import describe
 
 Ints: TypeAlias = tuple[int, ...]
 #: Products of two window attributes must not overflow an index.
 _MAX_EXTENT = (1 << 31) - 1
-
-
-class _Axis(NamedTuple):
-    """How a window slides along one spatial axis."""
-
-    size: Dim
-    window: int
-    stride: int
-    dilation: int
-    low: Dim
-    high: Dim
-    #: How far the last window may reach past the padding, under ceil_mode.
-    overhang: Dim = 0
-
-    @property
-    def span(self) -> int:
-        return (self.window - 1) * self.dilation + 1
-
-    def padded_same(self, *, extra_goes_high: bool) -> "_Axis":
-        total = dims.maximum(self.span - 1 - (self.size - 1) % self.stride, 0)
-        low = (total if extra_goes_high else total + 1) // 2
-        # Padding up to span - 1 in all adds no window, and keeps a symbolic count simple.
-        return self._replace(
-            low=low, high=(total if isinstance(total, int) else self.span - 1) - low
-        )
-
-    def rounded_up(self) -> "_Axis":
-        """Take in a last, partial window, unless it would start in the padding."""
-        high = dims.minimum(self.high, self.span - 1)
-        overhang = dims.minimum(self.stride - 1, self.span - 1 - high)
-        if isinstance(self.size, int):
-            unused = (self.size + self.low + high + overhang - self.span) % self.stride
-            overhang = dims.maximum(overhang - unused, 0)
-        return self._replace(high=high, overhang=overhang)
 
 
 def _spatial_axes(x: Value) -> tuple[int, ...]:
@@ -66,7 +30,7 @@ def _geometry(
     pads: Ints,
     auto_pad: str,
     ceil_mode: int = 0,
-) -> list[_Axis]:
+) -> list[Axis]:
     rank = len(_spatial_axes(x))
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     pads = pads or (0,) * 2 * rank
@@ -80,7 +44,7 @@ def _geometry(
             raise ModelError(
                 f"{name} is {list(entries)}, and needs {count} entries from {least} to 2**31 - 1"
             )
-    axes = list(map(_Axis, x.shape[2:], kernel_shape, strides, dilations, pads, pads[rank:]))
+    axes = list(map(Axis, x.shape[2:], kernel_shape, strides, dilations, pads, pads[rank:]))
     if auto_pad in ("NOTSET", ""):
         return [axis.rounded_up() for axis in axes] if ceil_mode else axes
     if auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER"):
@@ -91,15 +55,6 @@ def _geometry(
     if auto_pad == "VALID":
         return axes
     return [axis.padded_same(extra_goes_high=auto_pad == "SAME_UPPER") for axis in axes]
-
-
-def _sliding(axes: Sequence[_Axis]) -> dict[str, Any]:
-    return {
-        "strides": tuple(axis.stride for axis in axes),
-        "dilations": tuple(axis.dilation for axis in axes),
-        "low": tuple(axis.low for axis in axes),
-        "high": tuple(axis.high + axis.overhang for axis in axes),
-    }
 
 
 @converts("Conv")
@@ -122,7 +77,7 @@ def conv(
     if w.rank != x.rank or kernel_shape not in ((), window):
         raise TypingError(f"the weights {w.type} don't suit {x.type} and the kernel_shape")
     axes = _geometry(x, window, strides, dilations, pads, auto_pad)
-    result = ops.emit(P.conv, x, w, groups=group, **_sliding(axes))
+    result = ops.emit(P.conv, x, w, groups=group, **sliding(axes))
     if bias is None:
         return result
     message = "the bias has shape ", *describe(bias.shape), f", for {w.shape[0]} filters"
@@ -145,7 +100,7 @@ def max_pool(
     storage_order: int = 0,
 ) -> Value:
     axes = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return ops.emit(P.pool, x, reduction="max", window=kernel_shape, **_sliding(axes))
+    return ops.emit(P.pool, x, reduction="max", window=kernel_shape, **sliding(axes))
 
 
 @converts("AveragePool")
@@ -162,30 +117,7 @@ def average_pool(
     ceil_mode: int = 0,
 ) -> Value:
     axes = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    wide = ops.cast(x, accumulator(x.dtype))
-    sums = ops.emit(P.pool, wide, reduction="sum", window=kernel_shape, **_sliding(axes))
-    divisor = ops.scalar(1, wide.dtype)
-    for place, axis in enumerate(axes, 2):
-        if count_include_pad:
-            axis = axis._replace(size=axis.low + axis.size + axis.high, low=0, high=0)
-        counts = ops.cast(_elements_covered(ops, axis, sums.shape[place]), wide.dtype)
-        counts = ops.reshape(counts, [*counts.shape, *[1] * (x.rank - 1 - place)])
-        divisor = ops.apply(P.mul, divisor, counts)
-    return ops.cast(ops.apply(P.div, sums, divisor), x.dtype)
-
-
-def _elements_covered(ops: NodeOps, axis: _Axis, windows: Dim) -> Value:
-    """How many of each window's places hold an element, and not padding."""
-    if (axis.low, axis.high, axis.overhang) == (0, 0, 0):
-        return ops.sizes([axis.window])
-    starts = ops.apply(P.mul, ops.emit(P.iota, size=windows), axis.stride)
-
-    def places_before(position: Dim) -> Value:
-        distance = ops.apply(P.sub, ops.sizes([position + axis.dilation - 1], ()), starts)
-        places = ops.apply(P.floor_div, distance, axis.dilation)
-        return ops.apply(P.minimum, ops.apply(P.maximum, places, 0), axis.window)
-
-    return ops.apply(P.sub, places_before(axis.low + axis.size), places_before(axis.low))
+    return averaged(ops, x, axes, bool(count_include_pad))
 
 
 @converts("GlobalAveragePool")

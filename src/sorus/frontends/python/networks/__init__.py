@@ -1,0 +1,1 @@
+"""The functions of `sorus.nn` that need primitives, written against tracers."""

@@ -1,0 +1,32 @@
+"""The activations whose lowering matters to the kernels around them."""
+
+from sorus import primitives as P
+from sorus.frontends.python.library.terms import term, where, widened
+from sorus.frontends.python.networks.arguments import Tensor, axis_of, checked
+from sorus.frontends.python.tracer import array, array_or_scalar
+from sorus.primitives.rules import Term, apply
+
+
+def relu(input: Tensor) -> Tensor:
+    """`max(input, 0)`, whose gradient at 0 is 0."""
+    x = term(checked(input, "relu's input", dtype="fi").value)
+    return array_or_scalar(where(x <= 0, 0, x).value)
+
+
+def softmax(input: Tensor, dim: int) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    input = checked(input, "softmax's input")
+    return array(term(input.value).emit(P.softmax, axes=(axis_of(dim, input),)).value)
+
+
+@widened
+def log_probabilities(scores: Term, *, axis: int) -> Term:
+    # The peak cancels, so it needs no gradient.
+    shifted = scores - scores.emit(P.stop_gradient).emit(P.reduce_max, axes=(axis,))
+    return shifted - apply(P.log, apply(P.exp, shifted).emit(P.reduce_sum, axes=(axis,)))
+
+
+def log_softmax(input: Tensor, dim: int) -> Tensor:
+    """The logarithm of `softmax`, without overflow or underflow."""
+    input = checked(input, "log_softmax's input")
+    return array(log_probabilities(term(input.value), axis=axis_of(dim, input)).value)
