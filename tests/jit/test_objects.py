@@ -4,6 +4,7 @@ import abc
 import collections
 import contextlib
 import dataclasses
+import enum
 import functools
 import operator
 import threading
@@ -181,6 +182,65 @@ def test_rebinding_is_noticed(compiled, monkeypatch):
     assert_same(jitted(X), fn(X))
     settings.mode = "b"
     assert_same(jitted(X), fn(X))
+
+
+class Settings(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+    def total(self):
+        return self.w + WEIGHTS
+
+
+class Layers(list):
+    def __call__(self, x):
+        return x * self[0] * self.scale * WEIGHTS
+
+
+class Scales(typing.Protocol):
+    def scaled(self, x):
+        return x * WEIGHTS
+
+
+class Box(Scales, typing.Generic[typing.AnyStr]):
+    doubled = functools.partialmethod(lambda self, k, x: k * x * WEIGHTS, 2)
+
+
+class Mode(enum.Enum):
+    PLAIN = 1
+
+    def apply(self, x):
+        return x * WEIGHTS
+
+
+@functools.singledispatch
+def by_type(x):
+    return 0
+
+
+by_type.register(np.ndarray, lambda x: x * WEIGHTS)
+
+
+def test_no_route_to_an_array_makes_it_a_constant(monkeypatch):
+    w = np.ones(3)
+    settings, layers, box = Settings(w=w), Layers([w]), Box()
+    layers.scale = w
+    mappings = types.MappingProxyType({"w": w}), collections.ChainMap({"w": w})
+    mappings += (collections.UserDict(w=w),)
+    values = {"w": w}.values()
+
+    def fn(x):
+        methods = settings.total(), layers(x), box.scaled(x), box.doubled(x), Mode.PLAIN.apply(x)
+        read = [m["w"] * x for m in mappings], sum(values), globals().get("WEIGHTS") * x
+        return methods, read, by_type(x), Settings(w=x * 2), Layers([x])
+
+    compiled = sorus.jit(fn)
+    assert_same(compiled(X), fn(X))
+    w *= 3
+    monkeypatch.setitem(globals(), "WEIGHTS", np.full(3, 5.0))
+    assert_same(compiled(X), fn(X))
+    np.testing.assert_array_equal(compiled(X)[3].w, X * 2)
 
 
 def test_globals_and_nonlocals_are_assigned(monkeypatch):

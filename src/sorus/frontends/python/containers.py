@@ -20,7 +20,13 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 _TRACED_PACKAGES = ("sorus.nn.", "sorus.optim.", "sorus.random.")
 SEQUENCES = (list, collections.deque)
-MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_PLAIN_BASES = (object, tuple, list, dict, collections.OrderedDict)
+_NAMESPACES = (
+    types.SimpleNamespace,
+    collections.UserDict,
+    collections.UserList,
+    collections.ChainMap,
+)
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -40,23 +46,26 @@ def is_traced_package(module_name: object) -> bool:
 
 
 def is_user_class(kind: type) -> bool:
-    """Whether a class is the user's, with all its state in attributes or in a tuple."""
+    """Whether a class is the user's, with all its state in attributes and in items."""
     if is_library(kind.__module__) and not issubclass(kind, Transparent):
         return False
     if issubclass(kind, enum.Enum):
         return False
     builtin = [base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE]
-    return all(base in (object, tuple) or base.__module__ == "typing" for base in builtin)
+    return all(base in _PLAIN_BASES or base.__module__ == "typing" for base in builtin)
 
 
 def has_attributes(x: object) -> bool:
     kind = type(x)
-    if kind is types.SimpleNamespace or (kind.__module__, kind.__name__) == _NAMESPACE:
+    if kind in _NAMESPACES or (kind.__module__, kind.__name__) == ("argparse", "Namespace"):
         return True
-    return not isinstance(x, tuple) and is_user_class(kind)
+    return not isinstance(x, tuple | list | dict) and is_user_class(kind)
 
 
-_NAMESPACE = ("argparse", "Namespace")
+def _built_in(kind: type) -> Any:
+    """The class whose methods store a container's items, past any that the user overrides."""
+    bases = (base for base in kind.__mro__ if base.__flags__ & _IMMUTABLE_TYPE)
+    return next(base for base in bases if base.__module__ != "typing")
 
 
 def slots_of(kind: type) -> dict[str, Any]:
@@ -86,9 +95,9 @@ def entries(x: Any) -> Entries | None:
         except ValueError:
             return {}
     if isinstance(x, SEQUENCES):
-        return dict(enumerate(x))
+        return dict(enumerate(_built_in(type(x)).__iter__(x)))
     if isinstance(x, dict):
-        return dict(x.items())
+        return dict(_built_in(type(x)).items(x))
     if isinstance(x, set):
         return dict.fromkeys(x)
     if not has_attributes(x):
@@ -103,15 +112,16 @@ def set_entries(x: Any, new: Entries) -> None:
         if not new:
             del x.cell_contents
     elif isinstance(x, SEQUENCES):
-        x.clear()
-        x.extend(new.values())
+        _built_in(type(x)).clear(x)
+        _built_in(type(x)).extend(x, new.values())
     elif isinstance(x, set):
         x.clear()
         x.update(new)
     elif isinstance(x, dict):
-        x.clear()
+        base = _built_in(type(x))
+        base.clear(x)
         for key, value in new.items():
-            x[key] = value
+            base.__setitem__(x, key, value)
     else:
         slots, stored = slots_of(type(x)), stored_attributes(x)
         stored.clear()
@@ -142,13 +152,17 @@ def rebuilt(like: Any, children: Entries) -> Any:
     """A new container of the same kind."""
     if isinstance(like, tuple):
         return tuple.__new__(type(like), children.values())
-    result = copy.copy(like) if isinstance(like, (*SEQUENCES, dict)) else blank(type(like))
+    has_items = isinstance(like, (*SEQUENCES, dict))
+    result = copy.copy(like) if has_items and not is_user_class(type(like)) else blank(type(like))
+    if has_items and (attributes := stored_attributes(like)):
+        # Some dicts are their own `__dict__`, so that items can be read as attributes.
+        object.__setattr__(result, "__dict__", result if attributes is like else dict(attributes))
     set_entries(result, children)
     return result
 
 
 def blank(kind: Any) -> Any:
-    return kind() if kind is types.SimpleNamespace else object.__new__(kind)
+    return _built_in(kind).__new__(kind)
 
 
 def held_by(x: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType, FunctionType
+from types import FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sorus.errors import SorusError, UnsupportedError
@@ -152,6 +152,9 @@ class Trace(abc.ABC):
 
     def adopted(self, function: Any) -> Any:
         """The same for what may be a function of the user's."""
+        if type(function) is MethodType:
+            inner = self.adopted(function.__func__)
+            return function if inner is function.__func__ else MethodType(inner, function.__self__)
         if type(function) is not FunctionType or is_library(function.__globals__.get("__name__")):
             return function
         return self.captured(function, function.__qualname__)

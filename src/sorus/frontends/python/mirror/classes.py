@@ -88,7 +88,8 @@ class Classes:
             source = self.mirror.guard.item(owner, name, f".{name}")
             namespace[name] = x if is_plain else kind(self.mirror, x, source)
         bases = tuple(self.of(base) for base in real.__bases__ if base is not object)
-        if not any(issubclass(base, Mirrored | tuple) for base in bases):
+        has_root = any(issubclass(base, Mirrored | tuple | list | dict) for base in bases)
+        if not has_root and not vars(real).get("_is_protocol"):
             bases += (Mirrored,)
         # The user's own metaclass would register the copy, or rebuild what is already there.
         make = abc.ABCMeta.__new__ if isinstance(real, abc.ABCMeta) else type.__new__
@@ -96,11 +97,14 @@ class Classes:
         self._copies[real], self.originals[copy] = copy, (real, dict(vars(copy)))
         return copy
 
+    def original(self, kind: type) -> type:
+        return self.originals.get(kind, (kind,))[0]
+
     def instance(self, real: Any, source: Source) -> Any:
         mirror, guard, kind = self.mirror, self.mirror.guard, type(real)
         guard.identical(f"type({source.code})", kind)
         is_user_class = containers.is_user_class(kind)
-        copy = containers.blank(self.of(kind)) if is_user_class else kind()
+        copy = containers.blank(self.of(kind))
         mirror.remember(real, copy, source)
         attributes, slots = containers.entries(real) or {}, containers.slots_of(kind)
         # A dataclass is a tree of arguments. Any other object's numbers are taken for settings.

@@ -67,7 +67,7 @@ class Ending:
         if isinstance(x, _CONSTANTS):
             return self.constant(x)
         if isinstance(x, type):
-            return self.constant(self._original(x))
+            return self.constant(self.mirror.classes.original(x))
         if isinstance(x, BaseException):
             parts = self.constant(type(x)), self.expression(x.args), self.expression(vars(x))
             return f"{self.constant(_exception)}({', '.join(parts)})"
@@ -86,15 +86,19 @@ class Ending:
         return self._mapping(children) if type(x) is dict else self._other(x, children)
 
     def _other(self, x: Any, children: Entries) -> str:
-        kind = self._original(type(x))
+        kind = self.mirror.classes.original(type(x))
         if isinstance(x, tuple):
             return f"tuple.__new__({self.constant(kind)}, ({self._listed(x)}))"
-        like = containers.blank(kind) if containers.has_attributes(x) else containers.rebuilt(x, {})
-        rebuilt = self.constant(containers.rebuilt)
-        return f"{rebuilt}({self.constant(like)}, {self._mapping(children)})"
-
-    def _original(self, kind: type) -> type:
-        return self.mirror.classes.originals.get(kind, (kind,))[0]
+        is_own = containers.is_user_class(kind) or containers.has_attributes(x)
+        like = containers.blank(kind) if is_own else containers.rebuilt(x, {})
+        made = (
+            f"{self.constant(containers.rebuilt)}({self.constant(like)}, {self._mapping(children)})"
+        )
+        attributes = containers.stored_attributes(x)
+        if containers.has_attributes(x) or not attributes:
+            return made
+        listed = "None" if attributes is x else self._mapping(attributes)
+        return f"{self.constant(_with_attributes)}({made}, {listed})"
 
     def _listed(self, items: Any) -> str:
         return "".join(f"{self.expression(item)}, " for item in items)
@@ -140,6 +144,11 @@ class Ending:
             else:
                 lines.append(f"{target}[{name}] = {value}")
         return lines
+
+
+def _with_attributes(container: Any, attributes: Entries | None) -> Any:
+    object.__setattr__(container, "__dict__", container if attributes is None else attributes)
+    return container
 
 
 def _exception(kind: Any, args: tuple[Any, ...], attributes: Entries) -> BaseException:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import sys
 import types
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,12 @@ class Globals(UserGlobals):
             self.read[name] = UNBOUND
         return self.read[name]
 
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return default if name not in self else self.__getitem__(name)
+
+    def __contains__(self, name: Any) -> bool:
+        return super().__contains__(name) or self.fetch(name) is not UNBOUND
+
     def __missing__(self, name: str) -> Any:
         found = self.fetch(name)
         return self._functions.as_seen(vars(builtins)[name] if found is UNBOUND else found)
@@ -67,7 +74,7 @@ class Module:
             code = f"getattr({guard.constant(real)}, {guard.constant(name)})"
             return functions.mirror.copy(found, Source(code, path))
         written = functions.globals_of(vars(real))
-        return functions.as_seen(written[name] if name in written else written.fetch(name))
+        return functions.as_seen(written[name])
 
     def __setattr__(self, name: str, value: Any) -> None:
         self._functions.globals_of(vars(self._real))[name] = value
@@ -113,6 +120,9 @@ class Functions:
             guard.identical(f"{code}.__code__", real.__code__)
             return mirror.copy(vars(real)[TARGET][1], source._replace(code=f"{code}.{TARGET}[1]"))
         is_library = containers.is_library(real.__globals__.get("__name__"))
+        if is_library and {"dispatch", "registry"} <= vars(real).keys():
+            guard.identical(code, real)
+            return functools.partial(self._dispatch, real)
         if is_library and not _wraps_user_code(real):
             guard.identical(code, real)
             return self.from_library(real)
@@ -148,6 +158,13 @@ class Functions:
                 where = Source(f"{code}.{name}", f"{source.path}.{name}")
                 setattr(copy, name, mirror.copy(getattr(real, name), where))
         return copy
+
+    def _dispatch(self, generic: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """`singledispatch`, by the type that the argument has in plain Python."""
+        kind = self.mirror.classes.original(overrides.type_of(first))
+        code = f"{self.mirror.guard.constant(generic)}.dispatch({self.mirror.guard.constant(kind)})"
+        chosen = self.mirror.copy(generic.dispatch(kind), Source(code, generic.__qualname__))
+        return chosen(first, *args, **kwargs)
 
     def _cell(self, real: types.CellType, source: Source, unfilled: list[Any]) -> types.CellType:
         if id(real) not in self._cells:

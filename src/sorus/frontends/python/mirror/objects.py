@@ -24,6 +24,10 @@ from sorus.frontends.python.tracer import Tracer, form_of
 
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _CONSTANTS = (str, bytes, type(None), enum.Enum, np.dtype, np.generic, range, complex, float, int)
+_VIEWS: dict[type, type] = {
+    types.MappingProxyType: dict,
+    **dict.fromkeys(map(type, (globals().keys(), globals().values(), globals().items())), tuple),
+}
 _RANDOM = (
     "would draw once, at compile time, and give the same numbers at every call. Use sorus.random, "
     "or draw outside jit and pass the numbers in"
@@ -141,6 +145,10 @@ class Mirror:
             return self.functions.module(x, source)
         if containers.has_attributes(x):
             return self.classes.instance(x, source)
+        if type(x) in _VIEWS:
+            plain = _VIEWS[type(x)]
+            copy = self.copy(plain(x), source._replace(code=f"{plain.__name__}({source.code})"))
+            return types.MappingProxyType(copy) if plain is dict else copy
         if isinstance(x, slice):
             return slice(*self._attributes(x, source, "start", "stop", "step"))
         return self._callable(x, source) if callable(x) else self._opaque(x, source)
@@ -162,7 +170,12 @@ class Mirror:
             is_struct = kind is not tuple and not hasattr(kind, "_fields")
             items = children().values()
             return x if is_struct else tuple.__new__(kind, items)
-        copy = self.remember(x, containers.rebuilt(x, {}), source)
+        kind = self.classes.of(type(x))
+        copy = containers.rebuilt(x, {}) if kind is type(x) else containers.blank(kind)
+        self.remember(x, copy, source)
+        if kind is not type(x) and type(x).__dictoffset__:
+            attributes = self.copy(vars(x), source.then(".__dict__", ""))
+            object.__setattr__(copy, "__dict__", attributes)
         containers.set_entries(copy, children())
         self.hold(copy, source)
         return copy
@@ -193,6 +206,11 @@ class Mirror:
     def _opaque(self, x: Any, source: Source) -> Any:
         if isinstance(x, classmethod):
             return classmethod(*self._attributes(x, source, "__func__"))
+        if type(x) is functools.partialmethod:
+            function, args, keywords = self._attributes(x, source, "func", "args", "keywords")
+            return functools.partialmethod(function, *args, **keywords)
+        if type(x) is functools.singledispatchmethod:
+            return self.refuse(x, source, "is a singledispatchmethod. Use isinstance instead")
         if type(x) is property:
             return property(*self._attributes(x, source, "fget", "fset", "fdel"))
         if type(x) is functools.cached_property:
