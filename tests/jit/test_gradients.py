@@ -179,6 +179,14 @@ def test_derivatives_of_python_floats():
     assert sorus.grad(lambda x: 3.0)(1.0) == 0.0
 
 
+def test_a_transform_that_is_made_at_each_call_compiles_once():
+    with compiling() as modules:
+        for scale in (3 * X, -X, 2 * X):
+            gradient = sorus.grad(lambda x, scale=scale: np.sum(x * x * scale))(X)
+            np.testing.assert_allclose(gradient, 2 * X * scale)
+    assert len(modules) == 1
+
+
 def test_only_the_argument_is_differentiated():
     x = X.copy()
     np.testing.assert_allclose(sorus.grad(lambda w: np.sum(w * x))(x), X)

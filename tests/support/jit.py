@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 import sorus
-from sorus.compiled import eager, variants
+from sorus.compiled import dispatch, eager, variants
 from sorus.ir.verifier import verify
 
 TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -29,8 +29,10 @@ def compiling(native=True):
         modules.append(module)
         return load(module, *rest)
 
+    dispatch.shared_dispatcher.cache_clear()
     with mock.patch.object(variants, "load", recording):
         yield modules
+    dispatch.shared_dispatcher.cache_clear()
 
 
 def on_reference():

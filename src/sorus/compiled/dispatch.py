@@ -6,8 +6,9 @@ import functools
 import inspect
 import os
 import threading
+import types
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from sorus import loading
@@ -23,6 +24,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 _MOST_VARIANTS = 64
+_MOST_SHARED = 64
 _COMPILES_BEFORE_WARNING = 32
 _compiling = threading.RLock()
 os.register_at_fork(after_in_child=_compiling._at_fork_reinit)  # type: ignore[attr-defined]
@@ -63,7 +65,7 @@ def jit(
         return functools.partial(jit, threads=threads, device=device, static_argnames=static)
     check_callable(fn, "jit")
     _check_names(fn, static)
-    return compiled(fn, fn, count, static)
+    return _wrapped(fn, fn, _Dispatcher(count, static))
 
 
 def check_callable(fn: object, user: str) -> None:
@@ -81,18 +83,37 @@ def _check_names(fn: Callable[..., Any], names: tuple[str, ...]) -> None:
             )
 
 
-def compiled(
-    target: Callable[..., _R], like: Any, threads: int | None = None, static: tuple[str, ...] = ()
-) -> Callable[..., _R]:
+def compiled(target: functools.partial[_R], like: Any) -> Callable[..., _R]:
+    """The compiled form of a transform of the function `like`. People write `grad(fn)(x)` in loops,
+    so all that are made from the same code share what has been compiled."""
+    if active_trace():
+        return target
+    return _wrapped(target, like, shared_dispatcher(_code_of(target)))
+
+
+@functools.lru_cache(_MOST_SHARED)
+def shared_dispatcher(key: Hashable) -> _Dispatcher:
+    return _Dispatcher(None, ())
+
+
+def _code_of(x: Any) -> Hashable:
+    """It needn't be exact, since the guards decide what fits."""
+    if isinstance(x, functools.partial):
+        return _code_of(x.func), *map(_code_of, x.args)
+    if isinstance(x, types.FunctionType) and TARGET in vars(x):
+        return _code_of(vars(x)[TARGET][1])
+    return x if isinstance(x, int) else getattr(x, "__code__", None) or id(type(x))
+
+
+def _wrapped(target: Callable[..., _R], like: Any, dispatcher: _Dispatcher) -> Callable[..., _R]:
     """A function that runs `target` compiled, and has the name and signature of `like`. Inside
     another compiled function, `target` is simply traced along with it."""
     if active_trace():
         return target
-    dispatcher = _Dispatcher(target, like, threads, static)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        result = dispatcher.latest(args, kwargs)
-        return dispatcher.search(args, kwargs) if result is MISS else result
+        result = dispatcher.latest(target, args, kwargs)
+        return dispatcher.search(target, like, args, kwargs) if result is MISS else result
 
     functools.update_wrapper(call, like, updated=())
     setattr(call, TARGET, (call, target))
@@ -100,42 +121,37 @@ def compiled(
 
 
 class _Dispatcher:
-    def __init__(
-        self, target: Callable[..., Any], like: Any, threads: int | None, static: tuple[str, ...]
-    ) -> None:
-        self.target, self.like, self.threads, self.static = target, like, threads, static
+    def __init__(self, threads: int | None, static: tuple[str, ...]) -> None:
+        self.threads, self.static = threads, static
         self.history = History()
         #: The newest come first. The list is replaced, never changed, so calls need no lock.
         self.variants: list[variants.Variant] = []
-        self.latest: variants.Variant = lambda args, kwargs: MISS
+        self.latest: variants.Variant = lambda target, args, kwargs: MISS
 
-    def search(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def search(self, target: Any, like: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if trace := active_trace():
-            return trace.adopted(self.target)(*args, **kwargs)
+            return trace.captured(target, _name(like))(*args, **kwargs)
         tried: list[variants.Variant] = []
         while True:
             known = self.variants
             for variant in known:
-                if variant not in tried and (result := variant(args, kwargs)) is not MISS:
+                if variant not in tried and (result := variant(target, args, kwargs)) is not MISS:
                     self.latest = variant
                     return result
             tried = known
             with _compiling:
                 if self.variants is known:
-                    variant = self._compile(args, kwargs)
+                    traced = tracing.trace(target, like, args, kwargs, self.history, self.static)
+                    variant = self._compile(traced, like)
                     break
-        if (result := variant(args, kwargs)) is MISS:
+        if (result := variant(target, args, kwargs)) is MISS:
             raise UnsupportedError(
-                f"what {self._name()} reads changed while it was being compiled. Pass such "
-                "things as arguments"
+                f"what {_name(like)} reads changed while it was being compiled. Pass such things "
+                "as arguments"
             )
         return result
 
-    def _name(self) -> str:
-        return getattr(self.like, "__qualname__", "the function")
-
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> variants.Variant:
-        traced = tracing.trace(self.target, self.like, args, kwargs, self.history, self.static)
+    def _compile(self, traced: tracing.Traced, like: Any) -> variants.Variant:
         variant = self.latest = variants.build(traced, loading.thread_count(self.threads))
         self.variants = [variant, *self.variants][:_MOST_VARIANTS]
         self.history.compiles += 1
@@ -143,9 +159,13 @@ class _Dispatcher:
             fixed = sorted(traced.choices.fixed)
             cause = f"the values of {', '.join(fixed)}" if fixed else "the objects that it reads"
             warnings.warn(
-                f"{self._name()} has been compiled {_COMPILES_BEFORE_WARNING} times. Its code "
+                f"{_name(like)} has been compiled {_COMPILES_BEFORE_WARNING} times. Its code "
                 f"depends on {cause}, and on the keys and lengths of its dicts and lists.",
                 RuntimeWarning,
                 stacklevel=4,
             )
         return variant
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__qualname__", "the function")

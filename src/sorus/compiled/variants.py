@@ -16,8 +16,8 @@ from sorus.ir.dtypes import Array
 from sorus.ir.graph import Module
 from sorus.ir.types import TensorType
 
-#: From `(args, kwargs)` to the result, or to `MISS`.
-Variant: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+#: From `(function, args, kwargs)` to the result, or to `MISS`.
+Variant: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 #: From the inputs to a tuple of outputs, or to None if they don't fit.
 Entry: TypeAlias = Callable[..., tuple[Any, ...] | None]
 

@@ -84,7 +84,7 @@ class Traced(Trace):
 
         positional = [argument(x, f"a{i}", names[i]) for i, x in enumerate(args)]
         named = {k: argument(x, f"kwargs[{guard.constant(k)}]", k) for k, x in kwargs.items()}
-        copy = mirror.constant(function, getattr(function, "__name__", "function"))
+        copy = mirror.copy(function, Source("function", getattr(function, "__name__", "function")))
         self.has_rewritten_root = RUNTIME in getattr(
             getattr(copy, "__code__", 0), "co_freevars", ()
         )
