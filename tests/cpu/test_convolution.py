@@ -1,28 +1,12 @@
-"""Convolution and pooling, in each layout that they choose."""
+"""Convolution, pooling and their gradients, in each layout that they choose."""
 
 import pytest
 from support.cpu import Case, check_cases, constant
 from support.ir import tensor
+from support.windows import conv_case, convolve, gradient_cases, pool
 
 from sorus import primitives as P
 from sorus.ir.dtypes import BY_SHORT_NAME, f16, f32, f64
-
-
-def window_attrs(rank, stride=1, dilation=1, low=0, high=None):
-    amounts = {"strides": stride, "dilations": dilation, "low": low}
-    amounts["high"] = low if high is None else high
-    return {name: n if isinstance(n, tuple) else (n,) * rank for name, n in amounts.items()}
-
-
-def convolve(ops, x, w, groups=1, **window):
-    w = constant(ops, *w, dtype=x.dtype) if isinstance(w, tuple) else w
-    return ops.emit(P.conv, x, w, groups=groups, **window_attrs(x.rank - 2, **window))
-
-
-def pool(ops, x, reduction, sizes, **window):
-    attrs = window_attrs(x.rank - 2, **window)
-    return ops.emit(P.pool, x, reduction=reduction, window=sizes, **attrs)
-
 
 CONVOLUTIONS = {
     "1-D": [
@@ -59,24 +43,58 @@ CONVOLUTIONS = {
 }
 
 
-def conv_case(x, w, attrs, dtype=f32, fixed_weights=True):
-    def function(ops, x, weights=w):
-        return convolve(ops, x, weights, **attrs)
-
-    shapes = [x] if fixed_weights else [x, w]
-    return Case(f"{x} {w} {attrs}", function, [tensor(*shape, dtype=dtype) for shape in shapes])
-
-
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
 @pytest.mark.parametrize("fixed_weights", [True, False])
 def test_convolution(kind, fixed_weights):
     check_cases([conv_case(*row, fixed_weights=fixed_weights) for row in CONVOLUTIONS[kind]])
 
 
+def gradients(rows, dtype=f32):
+    return [each for row in rows for each in gradient_cases(conv_case(*row, dtype, False))]
+
+
+@pytest.mark.parametrize("kind", CONVOLUTIONS)
+def test_gradients(kind):
+    check_cases(gradients(CONVOLUTIONS[kind]))
+
+
+def test_gradients_with_unusual_phases():
+    rows = [
+        ((1, 2, 30), (3, 2, 5), {"stride": 6, "dilation": 4, "low": 9, "high": 2}),
+        ((2, 3, 9), (2, 3, 2), {"stride": 2**30, "low": 1}),
+        ((1, 16, 2, 1), (16, 16, 4, 4), {"stride": 4, "low": 3}),
+        ((2, 5, 4), (0, 5, 3), {}),
+    ]
+    check_cases([*gradients(rows), *gradient_cases(conv_case(*CONVOLUTIONS["2-D"][4]))])
+
+
+def test_filter_gradients_in_parts_and_blocks():
+    rows = [
+        ((5, 3, 31, 29), (20, 3, 3, 3), {"low": 1}),
+        ((2, 48, 9, 9), (80, 48, 3, 3), {"stride": 2, "low": 1}),
+        ((3, 6, 1500), (10, 3, 2), {"groups": 2}),
+    ]
+    check_cases(gradients(rows)[1::2])
+
+
+def test_gradients_over_symbolic_sizes():
+    image = "n", 16, "h", "w"
+    rows = [
+        (image, (32, 16, 3, 3), {"stride": 2, "low": 1}),
+        (image, (16, 1, 3, 1), {"groups": 16, "stride": (1, 3), "low": (1, 0)}),
+    ]
+    highest = Case(
+        "max", lambda ops, x: pool(ops, x, "max", (3, 3), stride=2, low=1), [tensor(*image)]
+    )
+    sizes = [(1, 1, 1), (2, 7, 6), (0, 3, 3)]
+    cases = [*gradients(rows), *gradient_cases(highest)]
+    check_cases(cases, *(dict(zip("nhw", each, strict=True)) for each in sizes))
+
+
 @pytest.mark.parametrize("dtype", [f64, f16], ids=str)
 def test_other_dtypes(dtype):
     rows = [CONVOLUTIONS[kind][1] for kind in ("1-D", "groups", "depthwise")]
-    check_cases([conv_case(*row, dtype) for row in rows])
+    check_cases([*(conv_case(*row, dtype) for row in rows), *gradients(rows[:2], dtype)])
 
 
 def block(ops, x):
@@ -103,16 +121,17 @@ def test_pooling(name):
         label = f"{shape} {reduction} {sizes} {window}"
         return Case(label, lambda ops, x: pool(ops, x, reduction, sizes, **window), [x])
 
-    check_cases(
-        [
-            case((2, 3, 9), "sum", (7,), stride=3, low=3, high=4),
-            case((1, 16, 9, 8), "max", (3, 3), stride=2, low=1),
-            case((1, 5, 6, 21), "max", (2, 3), dilation=2, low=(0, 1)),
-            case((2, 4, 7, 7), "sum", (7, 7)),
-            case((1, 2, 4, 5, 6), "max", (2, 2, 2), stride=2),
-            case((1, 3, 1), "max", (1,), low=2),
-        ]
-    )
+    cases = [
+        case((2, 3, 9), "sum", (7,), stride=3, low=3, high=4),
+        case((1, 16, 9, 8), "max", (3, 3), stride=2, low=1),
+        case((1, 5, 6, 21), "max", (2, 3), dilation=2, low=(0, 1)),
+        case((2, 4, 7, 7), "sum", (7, 7)),
+        case((1, 2, 4, 5, 6), "max", (2, 2, 2), stride=2),
+        case((1, 3, 1), "max", (1,), low=2),
+    ]
+    # Small integers have ties, which go to the first.
+    backward = [] if name == "f16" else [each for x in cases for each in gradient_cases(x)]
+    check_cases(cases + backward)
 
 
 def test_epilogues_that_meet_blocked_tensors():

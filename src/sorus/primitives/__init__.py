@@ -2,8 +2,9 @@
 
 from sorus.ir.core import bind_size, constant, require, sizes
 from sorus.primitives.attention import attention, attention_gradient
-from sorus.primitives.contraction import conv, matmul, pool
+from sorus.primitives.contraction import matmul
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
+from sorus.primitives.convolution import conv, conv_filters, conv_transpose
 from sorus.primitives.draws import box_muller, threefry
 from sorus.primitives.elementwise import (
     abs_,
@@ -73,6 +74,7 @@ from sorus.primitives.nonzero import nonzero
 from sorus.primitives.normalization import layer_norm, reduce_mean, softmax
 from sorus.primitives.ops import Ops
 from sorus.primitives.ordering import argsort, cumulative, searchsorted
+from sorus.primitives.pooling import pool, unpool
 from sorus.primitives.reduction import reduce_max, reduce_min, reduce_prod, reduce_sum
 
 __all__ = [
@@ -97,6 +99,8 @@ __all__ = [
     "concat",
     "constant",
     "conv",
+    "conv_filters",
+    "conv_transpose",
     "copy",
     "copysign",
     "cos",
@@ -165,6 +169,7 @@ __all__ = [
     "threefry",
     "transpose",
     "trunc_div",
+    "unpool",
     "update_slice",
     "where",
     "while_",

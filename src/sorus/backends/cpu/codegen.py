@@ -29,7 +29,7 @@ class Generated(NamedTuple):
 
 
 def schedule_for(module: Module, target: Target) -> steps.Schedule:
-    schedule = CpuLowering(target, selection.launcher_of).schedule(module)
+    schedule = CpuLowering(target, selection.launcher_of, selection.halo_of).schedule(module)
     inline.choose(schedule)
     coalesce(schedule)
     return schedule

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from sorus.schedule.views import View
 #: Steps of up to this many bytes through a matrix are prefetched, and spread over a cache's sets.
 _NEAR_BYTES = 256
 
+#: The amounts before and after each axis.
+Padding: TypeAlias = tuple[Shape, Shape]
+
 
 class Epilogue(NamedTuple):
     """What follows an anchor in its kernel. The operands have the shape of the results."""
@@ -43,13 +46,17 @@ def flops_of(node: Node) -> Dim:
 
 class CpuLowering(Lowering):
     def __init__(
-        self, target: Target, lowering_of: Callable[[Node], Callable[..., object]]
+        self,
+        target: Target,
+        lowering_of: Callable[[Node], Callable[..., object]],
+        halo_of: Callable[[Node], Padding | None],
     ) -> None:
         super().__init__()
         self.target = target
         self._lowering_of = lowering_of
-        #: For a result that was written inside the padding which its reader needs, the whole.
-        self._halos: dict[View, View] = {}
+        self._halo_of = halo_of
+        #: For a result that was written inside the padding which a reader needs, the whole.
+        self._halos: dict[tuple[View, Padding], View] = {}
         self._packed: dict[tuple[View, int], View] = {}
 
     def copy_kernel(self, view: View) -> Loops:
@@ -94,12 +101,24 @@ class CpuLowering(Lowering):
         self.launch(name, kernel, reads, writes, pointwise=reads, flops=flops)
 
     def _result(self, value: Value) -> View:
-        reader = _only_windowed_reader(value)
-        if reader is None:
+        padding = self._wanted_halo(value)
+        if padding is None:
             return self.fresh(value.type)
-        whole, interior = self._with_halo(value.type, *_window_padding(reader))
-        self._halos[interior] = whole
+        whole, interior = self._with_halo(value.type, *padding)
+        self._halos[interior, padding] = whole
         return interior
+
+    def _wanted_halo(self, value: Value) -> Padding | None:
+        """The fixed padding that a reader needs, if all the readers take any strides."""
+        wanted: list[Padding] = []
+        for user in value.users:
+            if not isinstance(user, Node) or user.op is not P.fused:
+                return None
+            param = user.regions[0].params[user.inputs.index(value)]
+            readers = (node for node in user.regions[0] if node.inputs[:1] == (param,))
+            wanted += filter(None, map(self._halo_of, readers))
+        fixed = (pair for pair in wanted if not dims.symbols_of(pair[0] + pair[1]))
+        return next((pair for pair in fixed if any(pair[0] + pair[1])), None)
 
     def _with_halo(self, type_: TensorType, low: Shape, high: Shape) -> tuple[View, View]:
         shape = tuple(map(dims.total, zip(low, type_.shape, high, strict=True)))
@@ -111,7 +130,7 @@ class CpuLowering(Lowering):
     def padded(self, x: View, layout: Layout, filler: View, low: Shape, high: Shape) -> View:
         if all(amount == 0 for amount in (*low, *high)):
             return x
-        whole = self._halos.pop(x, None)
+        whole = self._halos.get((x, (low, high)))
         if whole is None:
             whole, interior = self._with_halo(x.type.with_layout(layout), low, high)
             self.copy(x, interior, "pad")
@@ -122,15 +141,6 @@ class CpuLowering(Lowering):
                     self.copy(filler, rest.sliced(axis, start, count), "pad")
             rest = rest.sliced(axis, low[axis], size)
         return whole
-
-    def windows(self, node: Node, x: View, window: Shape, filler: float) -> View:
-        """The input of a convolution or a pooling as N, C, places..., window..."""
-        scalar = self.weight(Literal.of(filler, x.dtype))
-        x = self.padded(x, node.inputs[0].type.layout, scalar, *_window_padding(node))
-        steps = tuple(s * d for s, d in zip(x.strides[2:], node.attrs["dilations"], strict=True))
-        for axis, stride in enumerate(node.attrs["strides"], 2):
-            x = x.sliced(axis, 0, node.output.shape[axis], stride)
-        return x.extended(window, steps)
 
     def contiguous(self, view: View) -> View:
         """A row-major view. A weight is rearranged now, not at each run."""
@@ -184,24 +194,6 @@ def _is_cheap_to_stride(matrices: View, axis: int) -> bool:
     itemsize = matrices.dtype.itemsize
     is_small = dims.bounds(dims.product(matrices.shape[-2:]))[1] * itemsize <= CACHED_BYTES
     return is_small or max(map(abs, dims.bounds(matrices.strides[axis]))) * itemsize <= _NEAR_BYTES
-
-
-def _window_padding(node: Node) -> tuple[Shape, Shape]:
-    return (0, 0, *node.attrs["low"]), (0, 0, *node.attrs["high"])
-
-
-def _only_windowed_reader(value: Value) -> Node | None:
-    """The convolution or pooling that alone reads `value`, if it pads it by fixed amounts."""
-    (user, count), *others = value.users.items()
-    if others or count > 1 or not isinstance(user, Node) or user.op is not P.fused:
-        return None
-    param = user.regions[0].params[user.inputs.index(value)]
-    (reader, count), *others = param.users.items()
-    if others or count > 1 or not isinstance(reader, Node) or reader.op not in (P.conv, P.pool):
-        return None
-    low, high = _window_padding(reader)
-    is_fixed = not dims.symbols_of(low + high)
-    return reader if reader.inputs[0] is param and is_fixed and any(low + high) else None
 
 
 def _fixed(shape: Shape) -> list[int]:

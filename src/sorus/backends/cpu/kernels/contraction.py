@@ -5,16 +5,14 @@ from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
-from sorus.backends.cpu.kernels.evaluation import Evaluation
+from sorus.backends.cpu.kernels.epilogue import TileEpilogue
 from sorus.backends.cpu.kernels.indexing import (
-    Reader,
-    Span,
     count_of,
     located,
     offset_of,
     scaled,
+    spans_of,
     unravel,
-    vector_chunk,
 )
 from sorus.backends.cpu.kernels.tiles import (
     ROWS,
@@ -25,7 +23,6 @@ from sorus.backends.cpu.kernels.tiles import (
     row_tiles,
 )
 from sorus.ir import dims
-from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
 
@@ -52,7 +49,7 @@ class Contraction(Kernel):
         a, b, *extras = reads
         size = call.size
         batch_rank, row_end = b.rank - 3, writes[0].rank - 1
-        batches = _spans(call, axes_of([*reads, *writes], range(batch_rank)))
+        batches = spans_of(axes_of([*reads, *writes], range(batch_rank)), call.size)
         panels, depth, width = size(b.shape[-3]), size(b.shape[-2]), dims.typical(b.shape[-1])
         next_panel, panel_stride = size(b.strides[-3]), size(b.strides[-2])
         rows = size(dims.product(a.shape[batch_rank:row_end]))
@@ -61,7 +58,8 @@ class Contraction(Kernel):
         segments, segment_count = _segment_offsets(call, outer)
         length, stride = size(inner.size), size(inner.strides[0])
         row_offsets = _RowOffsets(call, [a, *extras, *writes], range(batch_rank, row_end))
-        epilogue = _Epilogue(call, self.epilogue, extras, writes, width)
+        epilogue = TileEpilogue(call, self.epilogue, extras, writes, width)
+        sums = kl.stack(self.epilogue.terms[0].dtype, ROWS * width)
 
         # Half of the second-level cache holds a block of A, and the panels stream through the rest.
         fitting = kl.target().l2_bytes // 2 // (kl.greater(depth, 1) * a.dtype.itemsize)
@@ -92,20 +90,16 @@ class Contraction(Kernel):
                     b_start + panel * next_panel,
                     panel_stride,
                     width,
-                    epilogue.tile,
+                    sums,
                     width,
                     (following + tile * share, tiles) if streams else None,
                 )
                 offset = row_offsets.reader(first_row, first)
-                epilogue.apply(others, offset, count, panel, panels)
-
-
-def _spans(call: Invocation, axes: Sequence[Axis]) -> list[Span]:
-    return [Span.of(axis, call.size) for axis in merged_axes(axes)]
+                epilogue.apply(sums, others, offset, count, panel, panels)
 
 
 def _segment_offsets(call: Invocation, axes: Sequence[Axis]) -> tuple[kl.Ptr, kl.Index]:
-    spans = _spans(call, axes)
+    spans = spans_of(axes, call.size)
     count = count_of(spans)
     if all(isinstance(n, int) for span in spans for n in (span.size, *span.strides)):
         assert isinstance(count, int)
@@ -122,7 +116,7 @@ class _RowOffsets:
     takes divisions, so that is done once for a block."""
 
     def __init__(self, call: Invocation, views: Sequence[View], axes: Sequence[int]) -> None:
-        self.spans = [_spans(call, axes_of([view], axes)) for view in views]
+        self.spans = [spans_of(axes_of([view], axes), call.size) for view in views]
         self.tables = {
             index: kl.stack(kl.i64, _MAX_BLOCK_ROWS)
             for index, spans in enumerate(self.spans)
@@ -157,69 +151,13 @@ class _RowOffsets:
         return offset
 
 
-class _Epilogue:
-    def __init__(
-        self,
-        call: Invocation,
-        formula: Formula,
-        extras: Sequence[View],
-        writes: Sequence[View],
-        width: int,
-    ) -> None:
-        self.call, self.formula, self.width = call, formula, width
-        self.views = [*extras, *writes]
-        self.first_result = len(extras)
-        self.strides = [call.size(view.strides[-1]) for view in self.views]
-        self.readers = [Reader(view.strides[-1], call.size) for view in extras]
-        self.tile = kl.stack(formula.terms[0].dtype, ROWS * width)
-        columns, lanes = writes[0].shape[-1], kl.target().lanes(self.tile.dtype)
-        self.columns = call.size(columns)
-        # Two registers at a time hide latency, where they divide the columns and fit a block.
-        pair = 2 * lanes
-        self.lanes = pair if width % pair == columns % pair == CHANNEL_BLOCK % pair == 0 else lanes
-
-    def apply(
-        self,
-        pointers: Sequence[kl.Ptr],
-        row_offset: Callable[[int, kl.Index], kl.Index],
-        rows: kl.Index,
-        panel: kl.Index,
-        panels: kl.Index,
-    ) -> None:
-        for column, count in vector_chunk(panel, panels, self.width, self.columns, self.lanes):
-            starts = self.at_column(pointers, column)
-            sums = self.tile + (column - panel * self.width)
-            for row in kl.loop(rows):
-                here = [start + row_offset(view, row) for view, start in enumerate(starts)]
-                self.finish((sums + row * self.width).load(self.lanes), here, count)
-
-    def at_column(self, pointers: Sequence[kl.Ptr], column: kl.Index) -> list[kl.Ptr]:
-        moved = []
-        for pointer, view, stride in zip(pointers, self.views, self.strides, strict=True):
-            if view.blocks:
-                pointer += column // CHANNEL_BLOCK * self.call.size(view.blocks.stride)
-            moved.append(
-                pointer + scaled(column % CHANNEL_BLOCK if view.blocks else column, stride)
-            )
-        return moved
-
-    def finish(self, product: kl.Val, pointers: Sequence[kl.Ptr], count: kl.Index | None) -> None:
-        def load(operand: int) -> kl.Val:
-            return self.readers[operand - 1](pointers[operand - 1], self.lanes, count)
-
-        terms = Evaluation(self.formula, self.call.size, load, {0: product})
-        results = [terms[term] for term in self.formula.results]
-        for view, value in enumerate(results, self.first_result):
-            pointers[view].store(kl.splat(value, self.lanes), count, self.strides[view])
-
-
 @dataclass(frozen=True)
 class Pack(Kernel):
     """Copies (batch..., depth, columns) to (batch..., panels, depth, width)."""
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         (source,), (packed,), size = reads, writes, call.size
-        batches = _spans(call, axes_of([source, packed], range(source.rank - 2)))
+        batches = spans_of(axes_of([source, packed], range(source.rank - 2)), call.size)
         panels, depth, width = (
             size(packed.shape[-3]),
             size(packed.shape[-2]),

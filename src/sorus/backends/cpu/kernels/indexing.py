@@ -10,7 +10,7 @@ from sorus import kernel as kl
 from sorus.backends.cpu.sizes import Sizes
 from sorus.ir import dims
 from sorus.ir.dims import Dim
-from sorus.schedule.views import Axis
+from sorus.schedule.views import Axis, merged_axes
 
 
 class Span(NamedTuple):
@@ -26,6 +26,10 @@ class Span(NamedTuple):
     def moved(self, pointers: Sequence[kl.Ptr], index: kl.Index) -> list[kl.Ptr]:
         pairs = zip(pointers, self.strides, strict=True)
         return [pointer + scaled(index, stride) for pointer, stride in pairs]
+
+
+def spans_of(axes: Sequence[Axis], size: Sizes) -> list[Span]:
+    return [Span.of(axis, size) for axis in merged_axes(axes)]
 
 
 def is_zero(number: kl.Index) -> bool:

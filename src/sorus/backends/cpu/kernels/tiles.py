@@ -6,9 +6,10 @@ equally long segments, which is how a convolution's window is read without being
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import abc
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sorus import kernel as kl
 from sorus.backends.cpu.kernels.indexing import is_one, is_zero
@@ -79,30 +80,135 @@ def multiply_tile(
     """Write `row_count` rows of `width` sums to `result`. A packed panel that is not in the cache
     comes with `upcoming`, an address and a number of tiles: the tile also fetches one such share
     of a panel, starting there."""
-    shape = _TileShape(panel.dtype, width)
+    shape = _RowTile(panel.dtype, width)
     if upcoming and is_one(a.stride):
         length = a.length if isinstance(a.length, int) else None
         is_short = length is not None and length <= _MAX_FULL_UNROLL and not is_one(a.segment_count)
         unrolls_evenly = length is not None and length % _UNROLL == 0
-        shape = _TileShape(panel.dtype, width, True, length if is_short else None, unrolls_evenly)
+        shape = _RowTile(panel.dtype, width, True, length if is_short else None, unrolls_evenly)
     ahead, tiles = upcoming or (panel, 1)
     ahead_step = kl.ceil_div(_STEPS_PER_PREFETCH * width * panel.dtype.itemsize, tiles)
     arguments = (*a, panel, panel_stride, result, result_stride, ahead, ahead_step)
-    if isinstance(row_count, int):
-        shape.function(row_count)(*arguments)
-    else:
-        module = kl.current_module()
-        functions = [shape.function(count) for count in range(1, ROWS + 1)]
-        by_count = module.once(shape, lambda: kl.function_table(module, functions))
-        shape.signature.call(kl.function_at(by_count, row_count - 1), *arguments)
+    shape.call(row_count, *arguments)
+
+
+def accumulate_tile(
+    base: kl.Ptr,
+    rows: kl.Ptr,
+    steps: kl.Ptr,
+    depth: kl.Index,
+    row_count: kl.Index,
+    panel: kl.Ptr,
+    panel_stride: int,
+    width: int,
+    result: kl.Ptr,
+    adds: kl.Val | bool,
+) -> None:
+    """A tile that runs down the columns of A: element k of row r is at `base + rows[r] +
+    steps[k]`. Its rows of `width` sums replace those at `result`, or add to them."""
+    arguments = (
+        base,
+        rows,
+        steps,
+        depth,
+        panel,
+        result,
+        kl.cast(kl.as_value(adds, kl.boolean), kl.i64),
+    )
+    _ColumnTile(panel.dtype, width, panel_stride).call(row_count, *arguments)
 
 
 @dataclass(frozen=True)
-class _TileShape:
-    """What is fixed in a tile's code. Little is, so a whole model needs only a few versions."""
+class _Tile(abc.ABC):
+    """A function for each number of rows."""
 
     dtype: DType
     width: int
+
+    @property
+    @abc.abstractmethod
+    def signature(self) -> kl.Signature: ...
+
+    @abc.abstractmethod
+    def write(self, rows: int, parameters: Sequence[Any]) -> None: ...
+
+    def call(self, rows: kl.Index, *arguments: kl.Ptr | kl.Index) -> None:
+        if isinstance(rows, int):
+            self.function(rows)(*arguments)
+            return
+        module = kl.current_module()
+        functions = [self.function(count) for count in range(1, ROWS + 1)]
+        by_count = module.once(self, lambda: kl.function_table(module, functions))
+        self.signature.call(kl.function_at(by_count, rows - 1), *arguments)
+
+    def function(self, rows: int) -> kl.Function:
+        module = kl.current_module()
+
+        def define() -> kl.Function:
+            return kl.private_function(
+                module, "tile", self.signature, lambda *given: self.write(rows, given)
+            )
+
+        return module.once((self, rows), define)
+
+
+class _Sums:
+    """The registers of a tile."""
+
+    def __init__(self, tile: _Tile, rows: int) -> None:
+        self.lanes = kl.target().lanes(tile.dtype)
+        self.columns = range(0, tile.width, self.lanes)
+        zero = kl.const(0, tile.dtype, self.lanes)
+        self.rows = [[kl.Var(zero) for _ in self.columns] for _ in range(rows)]
+
+    def add_product(self, lefts: Sequence[kl.Ptr], rights: kl.Ptr) -> None:
+        vectors = [(rights + column).load(self.lanes) for column in self.columns]
+        for left, totals in zip(lefts, self.rows, strict=True):
+            factor = kl.splat(left[0], self.lanes)
+            for total, vector in zip(totals, vectors, strict=True):
+                total.value = kl.fma(factor, vector, total.value)
+
+    def places(self, result: kl.Ptr, stride: kl.Index) -> Iterator[tuple[kl.Ptr, kl.Var]]:
+        for row, totals in enumerate(self.rows):
+            for column, total in zip(self.columns, totals, strict=True):
+                yield result + (row * stride + column), total
+
+
+@dataclass(frozen=True)
+class _ColumnTile(_Tile):
+    panel_stride: int
+
+    @property
+    def signature(self) -> kl.Signature:
+        data, offsets = kl.PointerTo(self.dtype), kl.PointerTo(kl.i64)
+        return kl.Signature([data, offsets, offsets, kl.i64, data, data, kl.i64])
+
+    def write(self, rows: int, parameters: Sequence[Any]) -> None:
+        base, row_offsets, steps, depth, panel, result, adds = parameters
+        starts = [base + row_offsets[row] for row in range(rows)]
+        sums = _Sums(self, rows)
+        for line in range(0, rows * self.width, kl.CACHE_LINE // self.dtype.itemsize):
+            (result + line).prefetch()
+        unrolled = depth - depth % _UNROLL
+        for begin, end, count in (0, unrolled, _UNROLL), (unrolled, depth, 1):
+            for k in kl.loop(begin, end, count):
+                offsets, rights = steps + k, panel + k * self.panel_stride
+                for i in range(count):
+                    offset = offsets[i]
+                    lefts = [start + offset for start in starts]
+                    sums.add_product(lefts, rights + i * self.panel_stride)
+        # Adding last, not first, sums in two levels, which keeps long sums accurate.
+        with kl.when(adds != 0):
+            for place, total in sums.places(result, self.width):
+                total.value += place.load(sums.lanes)
+        for place, total in sums.places(result, self.width):
+            place.store(total.value)
+
+
+@dataclass(frozen=True)
+class _RowTile(_Tile):
+    """What is fixed in a tile's code. Little is, so a whole model needs only a few versions."""
+
     #: A tile that streams is unrolled and prefetches, and its operands are contiguous. The other
     #: kind takes any strides, and a fifth of the time to compile.
     streams: bool = False
@@ -114,32 +220,12 @@ class _TileShape:
         data, offsets, n = kl.PointerTo(self.dtype), kl.PointerTo(kl.i64), kl.i64
         return kl.Signature([data, offsets, offsets, n, n, n, data, n, data, n, kl.PointerTo(), n])
 
-    def function(self, rows: int) -> kl.Function:
-        module = kl.current_module()
-
-        def define() -> kl.Function:
-            return kl.private_function(
-                module, "tile", self.signature, lambda *p: self.write(rows, Rows(*p[:6]), *p[6:])
-            )
-
-        return module.once((self, rows), define)
-
-    def write(
-        self,
-        rows: int,
-        a: Rows,
-        panel: kl.Ptr,
-        panel_stride: kl.Index,
-        result: kl.Ptr,
-        result_stride: kl.Index,
-        ahead: kl.Ptr,
-        ahead_step: kl.Index,
-    ) -> None:
-        lanes = kl.target().lanes(self.dtype)
-        columns = range(0, self.width, lanes)
+    def write(self, rows: int, parameters: Sequence[Any]) -> None:
+        a = Rows(*parameters[:6])
+        panel, panel_stride, result, result_stride, ahead, ahead_step = parameters[6:]
         a_stride, panel_stride = (1, self.width) if self.streams else (a.stride, panel_stride)
         starts = [a.base + a.rows[row] for row in range(rows)]
-        sums = [[kl.Var(kl.const(0, self.dtype, lanes)) for _ in columns] for _ in starts]
+        sums = _Sums(self, rows)
         in_panel, fetched = kl.Var(0), kl.Var(0)
 
         def accumulate(position: kl.Index, steps: int) -> None:
@@ -148,11 +234,7 @@ class _TileShape:
                 if self.streams and k % _STEPS_PER_PREFETCH == 0:
                     (ahead + fetched.value).prefetch()
                     fetched.value += ahead_step
-                right = [(rights + (k * panel_stride + column)).load(lanes) for column in columns]
-                for left, row_sums in zip(lefts, sums, strict=True):
-                    factor = kl.splat(left[k * a_stride], lanes)
-                    for total, vector in zip(row_sums, right, strict=True):
-                        total.value = kl.fma(factor, vector, total.value)
+                sums.add_product([left + k * a_stride for left in lefts], rights + k * panel_stride)
             in_panel.value += steps * panel_stride
 
         for segment in kl.loop(a.segment_count):
@@ -167,9 +249,8 @@ class _TileShape:
                 for k in kl.loop(unrolled, a.length):
                     accumulate(offset + k * a_stride, 1)
 
-        for row, row_sums in enumerate(sums):
-            for column, total in zip(columns, row_sums, strict=True):
-                (result + (row * result_stride + column)).store(total.value)
+        for place, total in sums.places(result, result_stride):
+            place.store(total.value)
 
 
 def pack_panel(

@@ -18,8 +18,6 @@ from sorus.frontends.python.trace import ops
 from sorus.frontends.windows import Axis, sliding
 from sorus.ir.graph import Value
 from sorus.ir.primitive import describe
-from sorus.ir.types import TensorType
-from sorus.primitives.rules import zeros
 
 
 def _filters(weight: Tensor, name: str, rank: int, groups: int) -> tuple[Tensor, list[int]]:
@@ -102,7 +100,7 @@ def _transposed(
 ) -> Tensor:
     """The gradient of a convolution by its input, so it runs on the same kernels."""
     name, groups = f"conv_transpose{rank}d", integer(groups, "groups")
-    weight, (channels, per_group, *window) = _filters(weight, name, rank, groups)
+    weight, (channels, _, *window) = _filters(weight, name, rank, groups)
     images = Images(input, name, rank, channels, weight.dtype, weight=weight)
     strides, dilations = integers(stride, "stride", rank), integers(dilation, "dilation", rank)
     extras = integers(output_padding, "output_padding", rank, 0)
@@ -126,11 +124,11 @@ def _transposed(
         x = builder.emit(
             P.pad, x, builder.scalar(0, x.dtype), low=(0,) * x.rank, high=(0, 0, *more)
         )
-    shape = (x.shape[0], per_group * groups, *(axis.size for axis in axes))
-    blank = zeros(builder, TensorType(x.dtype, shape))
-    assert P.conv.gradient is not None
-    spread, _ = P.conv.gradient(builder, x, x, blank, weight.value, groups=groups, **sliding(axes))
-    return images.result(_biased(spread or blank, bias, name, weight))
+    sizes = tuple(axis.size for axis in axes)
+    result = builder.emit(
+        P.conv_transpose, x, weight.value, groups=groups, sizes=sizes, **sliding(axes)
+    )
+    return images.result(_biased(result, bias, name, weight))
 
 
 def conv_transpose1d(
