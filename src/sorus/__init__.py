@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 from sorus.errors import SorusError
 
 if TYPE_CHECKING:
+    from sorus.checkpoints import load_checkpoint, save_checkpoint
     from sorus.compiled.dispatch import jit
     from sorus.compiled.transforms import (
         checkpoint,
         custom_vjp,
         grad,
+        mixed_precision,
         stop_gradient,
         value_and_grad,
         vjp,
@@ -25,6 +27,9 @@ __all__ = [
     "custom_vjp",
     "grad",
     "jit",
+    "load_checkpoint",
+    "mixed_precision",
+    "save_checkpoint",
     "stop_gradient",
     "value_and_grad",
     "vjp",
@@ -37,6 +42,8 @@ _HOMES = {
     **dict.fromkeys(__all__, "sorus.compiled.transforms"),
     "InferenceSession": "sorus.session",
     "jit": "sorus.compiled.dispatch",
+    "load_checkpoint": "sorus.checkpoints",
+    "save_checkpoint": "sorus.checkpoints",
 }
 _MODULES = ("extend", "nn", "optim", "random")
 

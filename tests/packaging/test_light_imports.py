@@ -6,7 +6,7 @@ import sys
 import onnx
 from support.onnx_models import single
 
-HEAVY = {"numpy", "llvmlite", "onnx"}
+HEAVY = {"numpy", "llvmlite", "onnx", "safetensors"}
 
 
 def modules_after(code, *arguments):

@@ -1,11 +1,10 @@
 """Inputs from, and outputs to, NumPy's .npy and .npz files."""
 
-import contextlib
 import io
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -14,6 +13,7 @@ import numpy as np
 from sorus.errors import InputError
 from sorus.executable.arguments import Array, in_order
 from sorus.executable.interface import TensorInfo
+from sorus.files import replacing
 
 _ZIP_MAGIC = b"PK"
 #: How `numpy.save` stores bfloat16, which the format has no name for.
@@ -104,11 +104,11 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> dict[str, str]:
     if path.suffix == ".npy":
         if len(outputs) > 1:
             raise InputError(f"the model has {len(outputs)} outputs: write them to a .npz file")
-        with _replacing(path) as file:
+        with replacing(path) as file:
             _write_array(file, *outputs.values())
         return {}
     renamed = _safe_keys(list(outputs))
-    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in outputs.items():
             with archive.open(f"{renamed.get(name, name)}.npy", "w", force_zip64=True) as member:
                 _write_array(member, array)
@@ -130,19 +130,3 @@ def _safe_keys(names: Sequence[str]) -> dict[str, str]:
 def _write_array(file: IO[bytes], array: Array) -> None:
     storable = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
     np.lib.format.write_array(file, storable, allow_pickle=False)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".sorus-{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            yield file
-        os.replace(partial, target)
-    except OSError as error:
-        raise InputError(f"can't write {str(path)!r}: {error.strerror or error}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()

@@ -9,12 +9,16 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from sorus.compiled import pullbacks  # noqa: F401 (it lets a pullback leave jit)
 from sorus.compiled.dispatch import check_callable, compiled
 from sorus.errors import InputError
 from sorus.frontends.python.containers import Transparent
 from sorus.frontends.python.trace import active_trace, blamed
-from sorus.frontends.python.transforming import gradients, mapping, marks
+from sorus.frontends.python.transforming import gradients, mapping, marks, precision
+from sorus.ir.dtypes import BY_SHORT_NAME
 
 Function = Callable[..., Any]
 _T = TypeVar("_T")
@@ -70,6 +74,20 @@ def vmap(fn: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """
     check_callable(fn, "vmap")
     return compiled(functools.partial(mapping.vmap, fn, in_axes, out_axes), fn)
+
+
+def mixed_precision(fn: Callable[..., _T], dtype: DTypeLike) -> Callable[..., _T]:
+    """`fn` with its float32 matrix products, convolutions and attention, and the safe work between
+    them, in float16 or bfloat16. Its arguments, results and gradients keep their dtypes."""
+    check_callable(fn, "mixed_precision")
+    try:
+        name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    if name not in ("float16", "bfloat16"):
+        raise InputError(f"mixed_precision takes float16 or bfloat16, not {name}")
+    half = BY_SHORT_NAME["f16" if name == "float16" else "bf16"]
+    return compiled(functools.partial(precision.mixed_precision, fn, half), fn)
 
 
 def stop_gradient(x: _T) -> _T:

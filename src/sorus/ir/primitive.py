@@ -137,6 +137,8 @@ class Primitive:
     identity: Callable[[DType], float] | None = None
     #: Whether `scalar` costs so much that keeping a result beats computing it again.
     costly: bool = False
+    #: Whether mixed precision may keep the result in a 16-bit float, if an input is one.
+    half_safe: bool = False
     #: `(ops, *inputs, **attrs)` to the same result in simpler primitives.
     decompose: Callable[..., Any] | None = None
     #: `(ops, g, result, *inputs, **attrs)` to a cotangent for each input, given the result's

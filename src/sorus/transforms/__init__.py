@@ -2,6 +2,7 @@
 
 from sorus.transforms.batching import batch
 from sorus.transforms.cloning import discard, inline
+from sorus.transforms.precision import lower_precision
 from sorus.transforms.reverse import Pullback, linearize
 
-__all__ = ["Pullback", "batch", "discard", "inline", "linearize"]
+__all__ = ["Pullback", "batch", "discard", "inline", "linearize", "lower_precision"]

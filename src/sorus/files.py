@@ -1,0 +1,37 @@
+"""Writing a user's file so that it is never seen, or left, half written."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from sorus.errors import InputError
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    target = Path(os.path.realpath(path))
+    partial = target.parent / f".sorus-{os.urandom(8).hex()}.partial"
+    try:
+        with open(partial, "xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except OSError as error:
+        raise InputError(f"can't write {str(path)!r}: {error.strerror or error}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    # This makes the new name last, on the file systems that can do it.
+    with contextlib.suppress(OSError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
