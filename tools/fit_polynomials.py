@@ -102,6 +102,21 @@ def gelu_tanh_tail(a: mp.mpf) -> mp.mpf:
     return (1 - mp.tanh(mp.sqrt(2 / mp.pi) * (a + mp.mpf("0.044715") * a**3))) / 2
 
 
+def slope_tail(tail: Function, high: float) -> tuple[mp.mpf, Problem]:
+    """For the activation x F(x), whose slope at -a is (zero - a) times a positive function: that
+    zero, and the fit of that function's root."""
+
+    def slope(a: mp.mpf) -> mp.mpf:
+        return tail(a) + a * mp.diff(tail, a)
+
+    zero = mp.findroot(slope, 0.75)
+
+    def root(a: mp.mpf) -> mp.mpf:
+        return mp.sqrt(slope(a) / (zero - a))
+
+    return zero, Problem(root, lambda a: 2 * root(a) * (abs(zero - a) + 0.1), 0, high)
+
+
 def scaled_erfc(t: mp.mpf) -> mp.mpf:
     a = 3 * (1 + t) / (1 - t)
     return (1 + 2 * a) * mp.exp(a * a) * mp.erfc(a)
@@ -144,6 +159,10 @@ POLYNOMIALS = {
     "ATAN": ("atan(q) = q + q^3 P(q^2), |q| <= 1", ATAN, {32: 7, 64: 18}),
 }
 
+GELU_SLOPE_ZERO, GELU_SLOPE = slope_tail(lambda a: mp.ncdf(-a), 5.4)
+GELU_TANH_SLOPE_ZERO, GELU_TANH_SLOPE = slope_tail(gelu_tanh_tail, 5.2)
+SLOPE_ZEROS = {"GELU_SLOPE_ZERO": GELU_SLOPE_ZERO, "GELU_TANH_SLOPE_ZERO": GELU_TANH_SLOPE_ZERO}
+
 # Name: (what N / D is for, the problem, the degrees of N and D, the value of D at zero). That
 # value puts N just under 1 where the tail is largest, since rounding costs least there.
 TAILS = {
@@ -160,6 +179,8 @@ TAILS = {
         (3, 6),
         1.40625,
     ),
+    "GELU_SLOPE": ("gelu'(-a) / (zero - a), a >= 0", GELU_SLOPE, (3, 6), 1),
+    "GELU_TANH_SLOPE": ("gelu_tanh'(-a) / (zero - a), a >= 0", GELU_TANH_SLOPE, (3, 6), 1),
 }
 
 
@@ -218,6 +239,9 @@ def main() -> None:
         for polynomial in (fit.numerator, fit.denominator):
             print_row("", [scale * c for c in polynomial], 32)
         print(")")
+    print("\n# Each form of GELU is flat at minus this.")
+    for name, zero in SLOPE_ZEROS.items():
+        print(f"{name} = {np.float32(float(zero))!s}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from support.ir import build, tensor
 
 from sorus import primitives as P
 from sorus.ir.dtypes import BY_SHORT_NAME, f32
+from sorus.primitives.attention import scoring
 
 
 def subtract(ops, x, y):
@@ -22,7 +23,7 @@ def test_broadcasting_that_the_run_decides():
 
     def masked(ops, q, k, mask):
         mask = ops.broadcast(mask, (3, k.shape[0]))
-        return ops.emit(P.attention, q, k, k, mask, scale=1.0)
+        return ops.emit(P.attention, q, k, k, mask, **scoring(1.0))
 
     x, y = tensor(3, "a"), tensor("b")
     cases = [

@@ -65,6 +65,20 @@ def test_larger_than_the_caches():
     check_cases([product(form, 250, 1030, 270) for form in FORMS[:3]], threads=[2])
 
 
+def test_long_sums_over_a_transposed_operand():
+    def descend(ops, gradient, w):
+        return ops.apply(P.sub, w, ops.apply(P.mul, gradient, 0.01))
+
+    def batched(ops, a, b):
+        return ops.matmul(ops.swap_last_axes(a), b)
+
+    cases = [product("Ab", 25, 640, 17), product("Ab", 5, 515, 3, f64)]
+    cases += [product("Ab", "m", "k", "n", then=descend, extra=[tensor("m", "n")])]
+    cases += [Case("batched", batched, [tensor(2, 1, 513, 7), tensor(3, 513, 9)])]
+    sizes = [(531, 129, 259), (23, 300, 33), (2, 0, 2), (7, 1, 1), (49, 128, 16)]
+    check_cases(cases, *(dict(zip("mkn", each, strict=True)) for each in sizes))
+
+
 @pytest.mark.parametrize("name", ["f64", "f16", "bf16", "i8", "u8", "i16", "i32", "i64", "u64"])
 def test_dtypes(name):
     dtype = BY_SHORT_NAME[name]

@@ -34,7 +34,13 @@ REDUCTIONS = [op for op in SAMPLED if op.fusion is Fusion.REDUCTION]
 
 
 def apply(op, attrs):
-    return lambda ops, *inputs: ops.emit(op, *inputs, **attrs)
+    def function(ops, *inputs):
+        results = ops.emit_all(op, inputs, attrs)
+        if len(results) == 1:
+            return results[0]
+        return ops.emit(P.concat, *(ops.reshape(x, [x.type.size]) for x in results), axis=0)
+
+    return function
 
 
 def sample_case(op, sample, dtype, symbolic):
@@ -111,7 +117,7 @@ def comparison_for(op, dtype):
     if op is P.sign and dtype == bf16:
         return assert_equal_numbers  # Unlike NumPy, ml_dtypes keeps the sign of -0.
     # GELU's error is small beside its argument, not beside a result in the negative tail.
-    slack = TOLERANCES[f64 if dtype == f64 else f32] if op in (P.gelu, P.gelu_tanh) else 0.0
+    slack = TOLERANCES[f64 if dtype == f64 else f32] if op.name.startswith("gelu") else 0.0
     return functools.partial(assert_each_close, roundings=4 * op.costly, slack=slack)
 
 

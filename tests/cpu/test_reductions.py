@@ -1,4 +1,4 @@
-"""Reductions, the composites made of them, and attention."""
+"""Reductions, and the composites made of them."""
 
 import itertools
 
@@ -71,39 +71,3 @@ def test_softmax_of_extreme_rows():
     x = random_array((6, 21))
     x[0], x[1, :20], x[2, 20], x[3, 0], x[4] = -np.inf, -np.inf, np.nan, np.inf, x[4] * 1e30
     check_cases([over(P.softmax, (1,), x), over(P.softmax, (0,), x.T.copy())])
-
-
-def attend(*inputs, view=lambda ops, x: x):
-    def function(ops, q, k, v, *bias):
-        return ops.emit(P.attention, view(ops, q), view(ops, k), view(ops, v), *bias, scale=0.25)
-
-    return Case(f"{[x.shape for x in inputs]}", function, inputs)
-
-
-def test_attention_of_any_size():
-    q, k, v = tensor("b", "q", "d"), tensor("b", "k", "d"), tensor("b", "k", "f")
-    cases = [attend(q, k, v), attend(q, k, v, tensor("b", 1, "k"))]
-    sizes = [(2, 7, 19, 5, 3), (1, 1, 1, 1, 1), (3, 50, 33, 32, 17), (1, 100, 8, 16, 16)]
-    sizes += [tuple(0 if i == empty else 3 for i in range(5)) for empty in range(5)]
-    check_cases(cases, *(dict(zip("bqkdf", each, strict=True)) for each in sizes))
-
-
-@pytest.mark.parametrize("dtype", [f32, f64, f16], ids=str)
-def test_attention_over_split_heads(dtype):
-    q, kv, bias = (tensor(*s, dtype=dtype) for s in [(2, 13, 3, 8), (2, 21, 3, 8), (13, 21)])
-    check_cases([attend(q, kv, kv, bias, view=lambda ops, x: ops.transpose(x, [0, 2, 1, 3]))])
-
-
-def test_attention_masks():
-    causal = np.triu(np.full((11, 11), -np.inf, f32), 1)
-    lowest = np.maximum(causal, np.finfo(f32).min)
-    spoiled = causal.copy()
-    spoiled[3], spoiled[5, 2], spoiled[7, 0] = -np.inf, np.nan, np.inf
-    x = tensor(2, 11, 6)
-    check_cases([attend(x, x, x, mask) for mask in (causal, lowest, spoiled)])
-
-
-def test_attention_with_strided_and_shared_operands():
-    x = tensor(2, 9, 9)
-    cases = [attend(x, x, x, view=view) for view in (reversed_in_memory, P.Ops.swap_last_axes)]
-    check_cases([*cases, attend(tensor(9, 9), tensor(3, 1, 5, 9), tensor(2, 5, 4))])

@@ -12,6 +12,7 @@ from sorus import compiler
 from sorus import primitives as P
 from sorus.ir.dtypes import f16, f64, i32, i64
 from sorus.native.target import NAMED_TARGETS
+from sorus.primitives.attention import scoring
 
 _WINDOW = {"strides": (1, 1), "dilations": (1, 1), "low": (1, 1), "high": (1, 1)}
 
@@ -32,7 +33,7 @@ def lookup(ops, x, indices):
 
 
 def attention(ops, *inputs):
-    return ops.emit(P.attention, *inputs, scale=0.5)
+    return ops.emit(P.attention, *inputs, **scoring(0.5))
 
 
 def softmax(ops, x):

@@ -9,6 +9,7 @@ from scipy import special
 from support.native import RUNNABLE_TARGETS, map_lanes
 
 from sorus import kernel as kl
+from sorus import primitives as P
 from sorus.kernel import math
 from sorus.native import llvm
 from sorus.native.target import NAMED_TARGETS
@@ -100,6 +101,7 @@ ULP_BOUNDS = {
 }
 POWER_ULP_BOUNDS = (0.51, 2)
 GELU_BOUNDS = (2.4e-7, 4e-16)
+SLOPE_BOUNDS = (7e-7, 4e-15)
 
 
 def special_values(dtype):
@@ -190,6 +192,16 @@ def test_gelu_error_beside_its_argument(name, dtype, target, cases):
     assert_close(actual, expected, allowed + np.finfo(dtype).smallest_subnormal, x)
     far = np.isfinite(x) & (np.abs(x) > 30)
     assert_identical(actual[far], np.where(x > 0, x, -0.0)[far], x[far])
+
+
+@every_target
+@every_float
+@pytest.mark.parametrize("name", ["gelu_slope", "gelu_tanh_slope"])
+def test_gelu_slope(name, dtype, target):
+    x = np.concatenate([np.linspace(-9, 9, 20_001, dtype=dtype), special_values(dtype)])
+    actual = map_lanes(getattr(math, name), x, target=target)
+    expected = getattr(P, name).reference(x.astype(np.float64))
+    np.testing.assert_allclose(actual, expected, 0, SLOPE_BOUNDS[FLOATS.index(dtype)])
 
 
 @every_target

@@ -21,6 +21,7 @@ from sorus.ir.dtypes import FLOATS, boolean, f32, f64, i32, i64
 from sorus.ir.graph import Function, Graph, Module, Value
 from sorus.ir.types import TensorType
 from sorus.ir.verifier import verify
+from sorus.primitives.attention import scoring
 from sorus.primitives.shapes import with_size
 from support.cpu import assert_close, compiled
 from support.native import HOST
@@ -412,7 +413,7 @@ class _Generator:
         shapes = [(*batch, keys, q.shape[-1]), (*batch, keys, features)]
         shapes += [(q.shape[-2] if self.chance(0.5) else 1, keys)] * self.chance(0.5)
         inputs = [self.small(x) for x in (q, *map(self.like, shapes))]
-        self.rounded.append(self.ops.emit(P.attention, *inputs, scale=2**-6))
+        self.rounded.append(self.ops.emit(P.attention, *inputs, **scoring(2**-6)))
 
 
 def _input_sets(module, seed):

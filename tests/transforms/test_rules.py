@@ -12,6 +12,7 @@ from sorus import primitives as P
 from sorus.errors import ExecutionError, UnsupportedError
 from sorus.ir.dtypes import FLOATS, bf16, f16, f32, f64, i64
 from sorus.ir.primitive import PRIMITIVES, Primitive
+from sorus.primitives.attention import scoring
 from sorus.primitives.rules import zero_gradient
 
 SAMPLES = [
@@ -163,7 +164,7 @@ def test_a_batched_index_stays_within_its_own_element():
 def test_a_gradient_has_the_dtype_of_its_argument(dtype):
     def function(ops, x):
         return ops.emit(
-            P.layer_norm, ops.emit(P.attention, x, x, x, scale=0.5), axes=(1,), epsilon=0.1
+            P.layer_norm, ops.emit(P.attention, x, x, x, **scoring(0.5)), axes=(1,), epsilon=0.1
         )
 
     x = normal(3, 4).astype(dtype)

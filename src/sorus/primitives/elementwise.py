@@ -48,6 +48,7 @@ def _elementwise(
     returns: DType | None = None,
     commutative: bool = False,
     costly: bool = False,
+    half_safe: bool = False,
     gradient: Callable[..., Any] | None = None,
 ) -> Primitive:
     """`gradient` is a formula on terms: `(g, result, *inputs)`."""
@@ -67,13 +68,17 @@ def _elementwise(
         symbolic=np.frompyfunc(on_sizes, len(inputs), 1) if on_sizes else None,
         scalar=scalar,
         costly=costly,
+        half_safe=half_safe,
         gradient=formula(gradient) if gradient else None,
         samples=_SAMPLES[len(inputs)],
     )
 
 
 def _function(
-    name: str, in_float64: Callable[[Array], Array], gradient: Callable[..., Any]
+    name: str,
+    in_float64: Callable[[Array], Array],
+    gradient: Callable[..., Any],
+    half_safe: bool = False,
 ) -> Primitive:
     """A function of one float, which the vector math library has under the same name."""
     return _elementwise(
@@ -83,6 +88,7 @@ def _function(
         lambda x: in_float64(x.astype(f64)).astype(x.dtype),
         getattr(vector_math, name),
         costly=True,
+        half_safe=half_safe,
         gradient=gradient,
     )
 
@@ -175,15 +181,26 @@ def _atan2_gradient(g: Term, result: Term, y: Term, x: Term) -> tuple[Term, Term
     return scale * x, -scale * y
 
 
-def _gelu_gradient(g: Term, result: Term, x: Term) -> Term:
-    density = apply(exp, x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return g * (0.5 + 0.5 * apply(erf, x * math.sqrt(0.5)) + x * density)
+def _gelu_slope(x: Array) -> Array:
+    x = np.clip(x, -40, 40)
+    density = np.exp(x * x * -0.5) / math.sqrt(2 * math.pi)
+    return np.asarray(0.5 * (1 + _erf(x / math.sqrt(2))) + x * density)
 
 
-def _gelu_tanh_gradient(g: Term, result: Term, x: Term) -> Term:
-    scale, square = math.sqrt(2 / math.pi), x * x
-    t = apply(tanh, scale * x * (1 + 0.044715 * square))
-    return g * 0.5 * (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * square))
+def _gelu_tanh_slope(x: Array) -> Array:
+    x, scale = np.clip(x, -40, 40), math.sqrt(2 / math.pi)
+    t = np.tanh(scale * (x + 0.044715 * x**3))
+    return np.asarray(0.5 * (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * x * x)))
+
+
+def _gelu_slope_gradient(g: Term, result: Term, x: Term) -> Term:
+    return g * apply(exp, x * x * -0.5) * (2 - x * x) * (1 / math.sqrt(2 * math.pi))
+
+
+def _gelu_tanh_slope_gradient(g: Term, result: Term, x: Term) -> Term:
+    scale, cubic = math.sqrt(2 / math.pi), 0.044715 * x * x
+    t, speed = apply(tanh, scale * x * (1 + cubic)), scale * (1 + 3 * cubic)
+    return g * (1 - t * t) * (speed + 3 * scale * cubic - x * t * speed * speed)
 
 
 add = _elementwise(
@@ -195,6 +212,7 @@ add = _elementwise(
     operator.add,
     commutative=True,
     gradient=lambda g, r, x, y: (g, g),
+    half_safe=True,
 )
 sub = _elementwise(
     "sub",
@@ -204,6 +222,7 @@ sub = _elementwise(
     operator.sub,
     operator.sub,
     gradient=lambda g, r, x, y: (g, -g),
+    half_safe=True,
 )
 mul = _elementwise(
     "mul",
@@ -214,6 +233,7 @@ mul = _elementwise(
     operator.mul,
     commutative=True,
     gradient=lambda g, r, x, y: (g * y, g * x),
+    half_safe=True,
 )
 div = _elementwise(
     "div",
@@ -227,7 +247,14 @@ pow_ = _elementwise(
     "pow", "xy", NUMBERS, _power, vector_math.power, costly=True, gradient=_pow_gradient
 )
 neg = _elementwise(
-    "neg", "x", NUMBERS, np.negative, operator.neg, operator.neg, gradient=lambda g, r, x: -g
+    "neg",
+    "x",
+    NUMBERS,
+    np.negative,
+    operator.neg,
+    operator.neg,
+    gradient=lambda g, r, x: -g,
+    half_safe=True,
 )
 abs_ = _elementwise(
     "abs",
@@ -237,6 +264,7 @@ abs_ = _elementwise(
     kl.absolute,
     lambda x: dims.maximum(x, -x),
     gradient=lambda g, r, x: g * apply(sign, x),
+    half_safe=True,
 )
 sign: Primitive = _elementwise("sign", "x", NUMBERS, np.sign, _sign, gradient=zero_gradient)
 copysign: Primitive = _elementwise(
@@ -256,6 +284,7 @@ maximum = _elementwise(
     dims.maximum,
     commutative=True,
     gradient=lambda g, r, x, y: _larger_gradient(g, x, y),
+    half_safe=True,
 )
 minimum = _elementwise(
     "minimum",
@@ -266,6 +295,7 @@ minimum = _elementwise(
     dims.minimum,
     commutative=True,
     gradient=lambda g, r, x, y: _larger_gradient(g, y, x),
+    half_safe=True,
 )
 
 # An integer divided by zero gives 0, as in NumPy.
@@ -311,8 +341,10 @@ log10 = _function("log10", np.log10, lambda g, r, x: g / x * (1 / math.log(10)))
 cbrt = _function("cbrt", np.cbrt, lambda g, r, x: g / (3 * r * r))
 sin = _function("sin", np.sin, lambda g, r, x: g * apply(cos, x))
 cos: Primitive = _function("cos", np.cos, lambda g, r, x: -g * apply(sin, x))
-tanh = _function("tanh", np.tanh, lambda g, r, x: g * (1 - r * r))
-erf = _function("erf", _erf, lambda g, r, x: g * (2 / math.sqrt(math.pi)) * apply(exp, -(x * x)))
+tanh = _function("tanh", np.tanh, lambda g, r, x: g * (1 - r * r), half_safe=True)
+erf = _function(
+    "erf", _erf, lambda g, r, x: g * (2 / math.sqrt(math.pi)) * apply(exp, -(x * x)), half_safe=True
+)
 erfc = _function(
     "erfc",
     lambda x: np.asarray(np.frompyfunc(math.erfc, 1, 1)(x), f64),
@@ -321,13 +353,36 @@ erfc = _function(
 atan2 = _elementwise(
     "atan2", "yx", FLOATS, np.arctan2, vector_math.atan2, costly=True, gradient=_atan2_gradient
 )
+#: Its gradient is 0 at 0, and reads the result, which the next layer keeps in any case.
+relu = _elementwise(
+    "relu",
+    "x",
+    NUMBERS,
+    lambda x: np.where(x <= 0, x.dtype.type(0), x),
+    lambda x: kl.select(x <= 0, 0, x),
+    gradient=lambda g, r, x: apply(where, r <= 0, 0, g),
+    half_safe=True,
+)
 sigmoid = _function(
     "sigmoid",
     lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     lambda g, r, x: g * (r * (1 - r)),
+    half_safe=True,
 )
-gelu = _function("gelu", lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))), _gelu_gradient)
-gelu_tanh = _function("gelu_tanh", _gelu_tanh, _gelu_tanh_gradient)
+gelu = _function(
+    "gelu",
+    lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
+    lambda g, r, x: g * apply(gelu_slope, x),
+    half_safe=True,
+)
+gelu_tanh = _function(
+    "gelu_tanh", _gelu_tanh, lambda g, r, x: g * apply(gelu_tanh_slope, x), half_safe=True
+)
+#: The derivatives of those two, in a third of the operations that their formulas take.
+gelu_slope: Primitive = _function("gelu_slope", _gelu_slope, _gelu_slope_gradient)
+gelu_tanh_slope: Primitive = _function(
+    "gelu_tanh_slope", _gelu_tanh_slope, _gelu_tanh_slope_gradient
+)
 
 equal = _elementwise(
     "equal",
@@ -367,7 +422,9 @@ shift_left = _elementwise("shift_left", "xy", INTEGERS, np.left_shift, _shift_le
 shift_right = _elementwise("shift_right", "xy", INTEGERS, np.right_shift, _shift_right)
 
 #: The same elements in new memory. With another layout on its result, this is a conversion.
-copy = _elementwise("copy", "x", ALL, np.copy, lambda x: x, lambda x: x, gradient=lambda g, r, x: g)
+copy = _elementwise(
+    "copy", "x", ALL, np.copy, lambda x: x, lambda x: x, gradient=lambda g, r, x: g, half_safe=True
+)
 
 
 def _where_type(checks: Checks, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
@@ -386,6 +443,7 @@ where: Primitive = Primitive(
     scalar=kl.select,
     gradient=formula(lambda g, r, c, x, y: (None, apply(where, c, g, 0), apply(where, c, 0, g))),
     samples=[Sample([(3, 1), (3, 19), (19,)], given={0: np.array([[True], [False], [True]])})],
+    half_safe=True,
 )
 
 

@@ -20,7 +20,7 @@ from sorus.primitives.rules import (
     Cotangent,
     Sparse,
     along_next_axes,
-    is_zero,
+    is_untouched,
     move_axis,
     zeros,
 )
@@ -145,9 +145,8 @@ def _slice_gradient(
 
     def add_to(total: Value) -> Value:
         part = ops.emit(slice_, total, shape=shape, **place)
-        return ops.emit(
-            update_slice, total, g if is_zero(part) else ops.emit(E.add, part, g), **place
-        )
+        added = g if is_untouched(total, shape, **place) else ops.emit(E.add, part, g)
+        return ops.emit(update_slice, total, added, **place)
 
     return [Sparse(add_to)]
 

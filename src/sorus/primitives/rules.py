@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from sorus.ir.core import scalar_of
-from sorus.ir.dims import Dim
+from sorus.ir import dims
+from sorus.ir.core import literal_of
+from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Value
+from sorus.ir.literal import SMALL
 from sorus.ir.primitive import PRIMITIVES, Fusion, Primitive
 from sorus.ir.types import TensorType
 
 if TYPE_CHECKING:
     from sorus.primitives.ops import Ops
+
+#: How far a search follows a chain of updates, which keeps it linear.
+MOST_PARTS = 16
 
 
 class Sparse(NamedTuple):
@@ -38,7 +43,28 @@ def is_zero(value: Value) -> bool:
     """Whether `value` is a view of the number 0, as `zeros` makes."""
     while value.node and value.node.op.fusion is Fusion.VIEW:
         (value,) = value.node.inputs
-    return scalar_of(value) == 0
+    # A few zeros are folded into a constant.
+    literal = literal_of(value)
+    return literal is not None and 0 < literal.size <= SMALL and not literal.read().any()
+
+
+def is_untouched(total: Value, shape: Shape, *, starts: Shape, steps: Sequence[int]) -> bool:
+    """Whether a slice of `total` is zero, since it is zeros with a few other slices filled in."""
+    for _ in range(MOST_PARTS):
+        node = total.node
+        if node is None or node.op is not PRIMITIVES["update_slice"]:
+            return is_zero(total)
+        total, other = node.inputs
+        theirs = zip(node.attrs["starts"], other.shape, node.attrs["steps"], strict=True)
+        if not any(map(_are_apart, zip(starts, shape, steps, strict=True), theirs)):
+            return False
+    return False
+
+
+def _are_apart(*ranges: tuple[Dim, Dim, int]) -> bool:
+    (a, a_count, a_step), (b, b_count, b_step) = ranges
+    gaps = b - a - a_count, a - b - b_count
+    return a_step == b_step == 1 and any(dims.bounds(gap)[0] >= 0 for gap in gaps)
 
 
 def move_axis(ops: Ops, x: Value, source: int, destination: int) -> Value:

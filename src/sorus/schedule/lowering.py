@@ -19,6 +19,7 @@ from sorus.ir.primitive import Effect, Primitive
 from sorus.ir.types import TensorType
 from sorus.schedule import steps
 from sorus.schedule.buffers import Buffer, Home
+from sorus.schedule.placement import Placement
 from sorus.schedule.snapshots import slices_read_across_updates
 from sorus.schedule.steps import Block, Launch, Routine, Schedule, Step
 from sorus.schedule.views import View
@@ -41,6 +42,7 @@ class Lowering(abc.ABC):
     def __init__(self) -> None:
         self.views: dict[Value, View] = {}
         self.origin: Origin = ()
+        self.placement = Placement(self.fresh)
         self._scopes: list[_Scope] = []
         #: How many scopes were open where each value was defined.
         self._depths: dict[Value, int] = {}
@@ -357,6 +359,6 @@ def _cut(x: View, *, starts: Shape, shape: Shape, steps: Sequence[int]) -> View:
 
 def _coincide(a: View, b: View) -> bool:
     """Whether each view fills its buffer, and both put every element at the same place."""
-    fills = a.buffer.nbytes == b.buffer.nbytes == a.size * a.dtype.itemsize
+    fills = a.fills and a.buffer.nbytes == b.buffer.nbytes
     same_places = (a.shape, a.strides, a.blocks) == (b.shape, b.strides, b.blocks)
     return fills and same_places and a.offset == b.offset == 0 and a.dtype == b.dtype

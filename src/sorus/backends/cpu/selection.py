@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from sorus import primitives as P
 from sorus.backends.cpu import convolution, pooling
-from sorus.backends.cpu.anchors import contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.attention import launch_attention
-from sorus.backends.cpu.deep_products import is_deep, launch_deep_product
 from sorus.backends.cpu.kernels.foreign import Foreign
 from sorus.backends.cpu.kernels.nonzero import Nonzero
 from sorus.backends.cpu.kernels.ordering import Argsort, Cumulative, SearchSorted
-from sorus.backends.cpu.kernels.scatter import Scatter
-from sorus.backends.cpu.kernels.simple import Assert, CheckIndices, Gather, Iota, StoreSizes
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, Padding, flops_of
+from sorus.backends.cpu.kernels.simple import Assert, Iota, StoreSizes
+from sorus.backends.cpu.lookups import launch_gather, launch_scatter
+from sorus.backends.cpu.lowering import CpuLowering, Padding
+from sorus.backends.cpu.matmul import launch_matmul
 from sorus.backends.cpu.windows import padding_of
 from sorus.errors import UnsupportedError
 from sorus.ir import dims
@@ -38,66 +37,6 @@ class Row(NamedTuple):
     applies: Callable[[Node], bool] = lambda node: True
     #: The padding that it needs around its first input, which a producer can leave room for.
     halo: Callable[[Node], Padding | None] = lambda node: None
-
-
-def _matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
-    *outer, rows, columns = node.output.shape
-    # Where B doesn't change along a batch axis, that axis is just more rows.
-    b_shape = (1,) * (len(outer) + 2 - b.rank) + b.shape
-    batch = [axis for axis in range(len(outer)) if b_shape[axis] != 1]
-    more_rows = [axis for axis in range(len(outer)) if axis not in batch]
-    all_rows = dims.product(outer[axis] for axis in more_rows) * rows
-    # A tile gains nothing on a vector, except that it streams packed weights well.
-    if 1 in b.shape[-2:] or (all_rows == 1 and b.buffer.literal is None):
-        _vector_product(lowering, node, epilogue, a, b)
-        return
-    if is_deep(a, b):
-        launch_deep_product(lowering, node, epilogue, a, b)
-        return
-    order = [*batch, *more_rows, len(outer), len(outer) + 1]
-    b = b.broadcast(b_shape).transposed([*batch, *order[-2:]])
-    panels = lowering.panels(b, len(batch), all_rows)
-    a = lowering.rows(a, columns).broadcast((*outer, *a.shape[-2:])).transposed(order)
-    contract(lowering, flops_of(node), epilogue, a, panels, lambda view: view.transposed(order))
-
-
-def _vector_product(
-    lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View
-) -> None:
-    """A matmul as sums along the last of the axes (batch..., rows, columns, depth)."""
-    *outer, rows, columns = node.output.shape
-    depth, rank = a.shape[-1], len(outer) + 2
-    a = a.broadcast((*outer, rows, depth)).extended((columns,))
-    b = b.broadcast((*outer, depth, columns)).extended((rows,))
-    a = a.transposed([*range(rank - 1), rank, rank - 1])
-    b = b.transposed([*range(rank - 2), rank, rank - 1, rank - 2])
-    reduce_last_axes(lowering, flops_of(node), epilogue, sum_of_products(a.dtype), a, b)
-
-
-def _gather(lowering: CpuLowering, node: Node, x: View, indices: View) -> View:
-    axis = node.attrs["axis"]
-    outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
-    reads = [
-        lowering.reshaped(x, (outer, x.shape[axis], inner)),
-        lowering.reshaped(indices, (indices.size,)),
-    ]
-    result = lowering.fresh(node.output.type)
-    if dims.bounds(outer * inner)[0] <= 0:
-        lowering.launch("gather", CheckIndices(axis), reads, [])
-    lowering.launch("gather", Gather(axis), reads, [result])
-    return result
-
-
-def _scatter(lowering: CpuLowering, node: Node, x: View, indices: View, updates: View) -> View:
-    axis = node.attrs["axis"]
-    outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
-    indices = lowering.reshaped(indices, (indices.size,))
-    updates = lowering.reshaped(updates, (outer, indices.size, inner))
-    result = lowering.copied(x)
-    rows = lowering.reshaped(result, (outer, x.shape[axis], inner))
-    lowering.launch("scatter", CheckIndices(axis, always=True), [rows, indices], [])
-    lowering.launch("scatter", Scatter(node.attrs["add"]), [indices, updates, rows], [rows])
-    return result
 
 
 def _nonzero(lowering: CpuLowering, node: Node, mask: View) -> View:
@@ -193,7 +132,7 @@ def _convolution_rows(launch: Callable[..., None], gives_filters: bool = False) 
 
 #: The first row that takes a node's dtype, and applies to it, wins.
 KERNELS: dict[Primitive, list[Row]] = {
-    P.matmul: [Row(_WIDE_FLOATS | INTEGERS, LayoutRule(_STRIDED), _matmul)],
+    P.matmul: [Row(_WIDE_FLOATS | INTEGERS, LayoutRule(_STRIDED), launch_matmul)],
     P.conv: _convolution_rows(convolution.launch_conv),
     P.conv_transpose: _convolution_rows(convolution.launch_transpose),
     P.conv_filters: _convolution_rows(convolution.launch_filters, gives_filters=True),
@@ -201,8 +140,8 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.unpool: [Row(ALL, FLOWS_THROUGH, pooling.launch_unpool, halo=padding_of)],
     P.attention: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],
     P.attention_gradient: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],
-    P.gather: [Row(ALL, _PLAIN, _gather)],
-    P.scatter: [Row(ALL, _PLAIN, _scatter)],
+    P.gather: [Row(ALL, _PLAIN, launch_gather)],
+    P.scatter: [Row(ALL, _PLAIN, launch_scatter)],
     P.cumulative: [Row(ALL, _PLAIN, _along_axis(lambda node: Cumulative(node.attrs["reduction"])))],
     P.argsort: [Row(ALL, _PLAIN, _along_axis(lambda node: Argsort()))],
     P.searchsorted: [Row(ALL, _PLAIN, _searchsorted)],

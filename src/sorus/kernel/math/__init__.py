@@ -4,7 +4,7 @@ docs/kernel-language.md gives their error bounds.
 """
 
 from sorus.kernel.math.exponential import exp, exp2, exp_nonpositive, expm1, sigmoid, tanh
-from sorus.kernel.math.gaussian import erf, erfc, gelu, gelu_tanh
+from sorus.kernel.math.gaussian import erf, erfc, gelu, gelu_slope, gelu_tanh, gelu_tanh_slope
 from sorus.kernel.math.libm import fmod
 from sorus.kernel.math.logarithm import log, log1p, log2, log10
 from sorus.kernel.math.powers import cbrt, power
@@ -22,7 +22,9 @@ __all__ = [
     "expm1",
     "fmod",
     "gelu",
+    "gelu_slope",
     "gelu_tanh",
+    "gelu_tanh_slope",
     "log",
     "log1p",
     "log2",

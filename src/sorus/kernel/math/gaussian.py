@@ -5,11 +5,25 @@ from collections.abc import Sequence
 
 from sorus.kernel.arithmetic import absolute, copysign, fma, greater, lesser
 from sorus.kernel.convert import cast
-from sorus.kernel.math.coefficients import ERF, ERFC, ERFC_TAIL, GELU_TAIL, GELU_TANH_TAIL, LOG_ERFC
+from sorus.kernel.math.coefficients import (
+    ERF,
+    ERFC,
+    ERFC_TAIL,
+    GELU_SLOPE,
+    GELU_SLOPE_ZERO,
+    GELU_TAIL,
+    GELU_TANH_SLOPE,
+    GELU_TANH_SLOPE_ZERO,
+    GELU_TANH_TAIL,
+    LOG_ERFC,
+)
 from sorus.kernel.math.exponential import exp_nonpositive, exp_of_sum, sigmoid
 from sorus.kernel.math.polynomial import polynomial, positive_ratio
 from sorus.kernel.math.wide import wide_product
 from sorus.kernel.values import Val, f32, f64, select
+
+#: Beyond this size of its argument, the slope of GELU is 0 or 1 in any float.
+_FLAT = 40.0
 
 
 def erf(x: Val) -> Val:
@@ -51,6 +65,36 @@ def gelu_tanh(x: Val) -> Val:
         return _relu_minus_tail(x, *GELU_TANH_TAIL)
     slope = 2 * math.sqrt(2 / math.pi)
     return x * sigmoid(x * fma(x * x, 0.044715 * slope, slope))
+
+
+def gelu_slope(x: Val) -> Val:
+    """The derivative of `gelu`, with a small absolute error."""
+    if x.dtype == f32:
+        return _slope_from_tail(x, GELU_SLOPE_ZERO, *GELU_SLOPE)
+    x = greater(-_FLAT, lesser(_FLAT, x))
+    density = exp_nonpositive(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return fma(x, density, fma(erf(x * math.sqrt(0.5)), 0.5, 0.5))
+
+
+def gelu_tanh_slope(x: Val) -> Val:
+    """The derivative of `gelu_tanh`, with a small absolute error."""
+    if x.dtype == f32:
+        return _slope_from_tail(x, GELU_TANH_SLOPE_ZERO, *GELU_TANH_SLOPE)
+    slope, a = 2 * math.sqrt(2 / math.pi), lesser(_FLAT, absolute(x))
+    share = sigmoid(-a * fma(a * a, 0.044715 * slope, slope))
+    tail = share * fma(a * (share - 1.0), fma(a * a, 3 * 0.044715 * slope, slope), 1.0)
+    return select(x > 0.0, 1.0 - tail, tail)
+
+
+def _slope_from_tail(
+    x: Val, zero: float, numerator: Sequence[float], denominator: Sequence[float]
+) -> Val:
+    """The slope of x F(x) at -|x| is (zero - |x|) times the square of the given ratio, and the
+    slopes at x and -x add up to 1."""
+    size = lesser(_FLAT, absolute(x))
+    root = positive_ratio(size, numerator, denominator)
+    tail = (zero - size) * root * root
+    return select(x > 0.0, 1.0 - tail, tail)
 
 
 def _relu_minus_tail(x: Val, numerator: Sequence[float], denominator: Sequence[float]) -> Val:

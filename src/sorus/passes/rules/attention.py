@@ -9,6 +9,7 @@ from sorus.ir.core import scalar_of
 from sorus.ir.dtypes import accumulator
 from sorus.ir.graph import Node, Value
 from sorus.passes.rules.common import producer
+from sorus.primitives.attention import scoring
 from sorus.rewrite import any_of, node, rule, scalar
 
 _PRODUCT = node(P.matmul, "q", "keys").named("product").used_once()
@@ -41,7 +42,7 @@ def recognize_attention(
     if unscaled is not product or not float(limits.tiny) <= abs(scale) <= float(limits.max):
         return None
     inputs = [q, ops.swap_last_axes(keys), v, *([bias] if bias else [])]
-    return ops.emit(P.attention, *inputs, scale=scale)
+    return ops.emit(P.attention, *inputs, **scoring(scale))
 
 
 def _split_scale(value: Value) -> tuple[Value, float]:

@@ -8,6 +8,7 @@ from sorus.ir.graph import Node, Value
 from sorus.ir.primitive import Checks
 from sorus.passes.rules.common import filled_with, is_elementwise, producer, unchecked
 from sorus.primitives.movement import bad_index
+from sorus.primitives.rules import MOST_PARTS, is_zero
 from sorus.primitives.shapes import aligned, implicit_broadcast, with_size
 from sorus.rewrite import any_of, node, rule, scalar, var
 
@@ -43,6 +44,34 @@ def drop_empty_concat_parts(ops: P.Ops, root: Node) -> Value | None:
     joined = unchecked(ops, P.concat, parts, axis=axis)
     # The first part names the other sizes, and the rest may equal them only at run time.
     return joined and unchecked(ops, P.reshape, [joined], shape=root.output.shape)
+
+
+@rule(node(P.update_slice))
+def join_slices_that_fill_zeros(ops: P.Ops, root: Node) -> Value | None:
+    """The gradient of a split. As a `concat` it clears nothing, and parts can be made in place."""
+    whole = root.output.shape
+    axes = [axis for axis, size in enumerate(root.inputs[1].shape) if size != whole[axis]]
+    if len(axes) != 1:
+        return None
+    (axis,), parts, node = axes, {}, root
+    for _ in range(MOST_PARTS):
+        base, part = node.inputs
+        start = node.attrs["starts"][axis]
+        is_slab = with_size(part.shape, axis, whole[axis]) == whole
+        if not is_slab or set(node.attrs["steps"]) != {1} or start in parts:
+            return None
+        parts[start] = part
+        if base.node is None or base.node.op is not P.update_slice or len(base.users) > 1:
+            break
+        node = base.node
+    ordered: list[Value] = []
+    end: dims.Dim = 0
+    while end in parts:
+        ordered.append(parts.pop(end))
+        end += ordered[-1].shape[axis]
+    if parts or end != whole[axis] or not is_zero(base):
+        return None
+    return unchecked(ops, P.concat, ordered, axis=axis)
 
 
 @rule(node(P.reshape, node(P.reshape, "x")))
@@ -143,6 +172,7 @@ RULES = [
     drop_copy,
     drop_concat_of_one,
     drop_empty_concat_parts,
+    join_slices_that_fill_zeros,
     merge_reshapes,
     merge_broadcasts,
     merge_transposes,

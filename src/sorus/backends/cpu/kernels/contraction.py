@@ -84,6 +84,8 @@ class Contraction(Kernel):
             for tile, first, count in row_tiles(row_count):
                 base, rows_of_tile = row_offsets.of_a(a_start, first_row, first)
                 left = Rows(base, rows_of_tile, segments, segment_count, length, stride)
+                offset = row_offsets.reader(first_row, first)
+                epilogue.prefetch(others, offset, count, panel)
                 multiply_tile(
                     left,
                     count,
@@ -94,7 +96,6 @@ class Contraction(Kernel):
                     width,
                     (following + tile * share, tiles) if streams else None,
                 )
-                offset = row_offsets.reader(first_row, first)
                 epilogue.apply(sums, others, offset, count, panel, panels)
 
 

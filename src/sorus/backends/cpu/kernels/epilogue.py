@@ -6,6 +6,7 @@ from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation
 from sorus.backends.cpu.kernels.evaluation import Evaluation
 from sorus.backends.cpu.kernels.indexing import Reader, scaled, vector_chunk
+from sorus.ir import dims
 from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
@@ -50,6 +51,23 @@ class TileEpilogue:
                 here = [start + row_offset(view, row) for view, start in enumerate(starts)]
                 self.finish((sums + row * self.width).load(self.lanes), here, count)
 
+    def prefetch(
+        self,
+        pointers: Sequence[kl.Ptr],
+        row_offset: Callable[[int, kl.Index], kl.Index],
+        rows: kl.Index,
+        panel: kl.Index,
+    ) -> None:
+        """Fetch what `apply` will touch, where a tile's rows are too far apart for the CPU to."""
+        scattered = [i for i, view in enumerate(self.views) if _has_distant_rows(view)]
+        if not scattered:
+            return
+        starts = self.at_column(pointers, panel * self.width)
+        for row in kl.loop(rows):
+            for i in scattered:
+                for column in range(0, self.width, kl.CACHE_LINE // self.views[i].dtype.itemsize):
+                    (starts[i] + (row_offset(i, row) + column)).prefetch()
+
     def at_column(self, pointers: Sequence[kl.Ptr], column: kl.Index) -> list[kl.Ptr]:
         pairs = zip(pointers, self.views, strict=True)
         return [pointer + column_offset(self.call, view, column) for pointer, view in pairs]
@@ -62,6 +80,11 @@ class TileEpilogue:
         results = [terms[term] for term in self.formula.results]
         for view, value in enumerate(results, self.first_result):
             pointers[view].store(kl.splat(value, self.lanes), count, self.strides[view])
+
+
+def _has_distant_rows(view: View) -> bool:
+    is_large = dims.bounds(view.distinct_size)[1] * view.dtype.itemsize > kl.target().l2_bytes
+    return is_large and view.strides[-1] == 1 and view.strides[-2] != 0 and not view.blocks
 
 
 def column_offset(call: Invocation, view: View, column: kl.Index) -> kl.Index:

@@ -1,0 +1,67 @@
+"""Launching matrix products."""
+
+from sorus.backends.cpu.anchors import contract, reduce_last_axes, sum_of_products
+from sorus.backends.cpu.kernels.deep_product import DeepProduct
+from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
+from sorus.ir import dims
+from sorus.ir.graph import Node
+from sorus.schedule.formula import Formula
+from sorus.schedule.views import View
+
+#: From this depth on, packing a transposed left operand whole costs more than packing it in slabs.
+_LEAST_DEPTH = 512
+
+
+def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
+    *outer, rows, columns = node.output.shape
+    # Where B doesn't change along a batch axis, that axis is just more rows.
+    b_shape = (1,) * (len(outer) + 2 - b.rank) + b.shape
+    batch = [axis for axis in range(len(outer)) if b_shape[axis] != 1]
+    more_rows = [axis for axis in range(len(outer)) if axis not in batch]
+    all_rows = dims.product(outer[axis] for axis in more_rows) * rows
+    # A tile gains nothing on a vector, except that it streams packed weights well.
+    if 1 in b.shape[-2:] or (all_rows == 1 and b.buffer.literal is None):
+        _vector_product(lowering, node, epilogue, a, b)
+        return
+    if _is_deep(a, b):
+        _deep_product(lowering, node, epilogue, a, b)
+        return
+    order = [*batch, *more_rows, len(outer), len(outer) + 1]
+    b = b.broadcast(b_shape).transposed([*batch, *order[-2:]])
+    panels = lowering.panels(b, len(batch), all_rows)
+    a = lowering.rows(a, columns).broadcast((*outer, *a.shape[-2:])).transposed(order)
+    contract(lowering, flops_of(node), epilogue, a, panels, lambda view: view.transposed(order))
+
+
+def _vector_product(
+    lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View
+) -> None:
+    """A matmul as sums along the last of the axes (batch..., rows, columns, depth)."""
+    *outer, rows, columns = node.output.shape
+    depth, rank = a.shape[-1], len(outer) + 2
+    a = a.broadcast((*outer, rows, depth)).extended((columns,))
+    b = b.broadcast((*outer, depth, columns)).extended((rows,))
+    a = a.transposed([*range(rank - 1), rank, rank - 1])
+    b = b.transposed([*range(rank - 2), rank, rank - 1, rank - 2])
+    reduce_last_axes(lowering, flops_of(node), epilogue, sum_of_products(a.dtype), a, b)
+
+
+def _is_deep(a: View, b: View) -> bool:
+    """Weights that are known when compiling are better packed then, and whole."""
+    is_transposed = a.strides[-2] == 1 and b.strides[-1] == 1
+    is_long = dims.bounds(a.shape[-1])[1] >= _LEAST_DEPTH
+    return is_transposed and is_long and b.buffer.literal is None and a.dtype.kind == "f"
+
+
+def _deep_product(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
+    """After so long a sum, an epilogue loses nothing by being a pass of its own."""
+    shape = node.output.shape
+    reads = [view.broadcast((*shape[:-2], *view.shape[-2:])) for view in (a, b)]
+    is_bare = epilogue.formula == Formula.copy(a.dtype) and not epilogue.results[0].blocks
+    product = epilogue.results[0] if is_bare else lowering.fresh(node.output.type)
+    lowering.launch(node.op.name, DeepProduct(), reads, [product], flops=flops_of(node))
+    if not is_bare:
+        operands = [product, *epilogue.operands]
+        name = epilogue.name.replace(node.op.name, "", 1).strip("+").replace("++", "+")
+        lowering.launch_loops(name, Loops(epilogue.formula), operands, epilogue.results, shape)

@@ -1,0 +1,94 @@
+"""Attention's kernels, forward and backward."""
+
+import numpy as np
+import pytest
+from support import transforms
+from support.cpu import Case, check_cases, launches_of, reversed_in_memory
+from support.ir import build, tensor
+
+from sorus import primitives as P
+from sorus.ir.dtypes import f16, f32, f64
+from sorus.ir.graph import Module
+from sorus.primitives.attention import scoring
+
+
+def vjp(ops, function, arguments):
+    tracing = transforms.Ops(ops.graph, Module(ops.graph, [], []))
+    return transforms.vjp(tracing, function, arguments)
+
+
+def attend(q, k, v, *bias, view=lambda ops, x: x, **options):
+    """Two cases: the result, and its gradients end to end."""
+
+    def forward(ops, q, k, v, *bias):
+        inputs = [view(ops, x) for x in (q, k, v)]
+        return ops.emit(P.attention, *inputs, *bias, **scoring(0.25, **options))
+
+    def backward(ops, q, k, v, *bias):
+        (y,), pullback = vjp(ops, lambda ops, *qkv: forward(ops, *qkv, *bias), [q, k, v])
+        found = pullback(ops, [ops.apply(P.add, y, 1)])
+        return ops.emit(P.concat, *(ops.reshape(g, [g.type.size]) for g in found), axis=0)
+
+    inputs = [q, k, v, *bias]
+    label = f"{[x.shape for x in inputs]} {options}"
+    return [Case(f"{f.__name__} {label}", f, inputs) for f in (forward, backward)]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_any_size(causal):
+    q, k, v = tensor("b", "q", "d"), tensor("b", "k", "d"), tensor("b", "k", "f")
+    cases = attend(q, k, v, *[tensor("b", 1, "k")] * causal, causal=causal)
+    sizes = [(2, 7, 19, 5, 3), (1, 1, 1, 1, 1), (3, 50, 33, 32, 17), (1, 100, 8, 16, 16)]
+    sizes += [(2, 151, 149, 9, 33), (5, 73, 160, 3, 2)]
+    sizes += [tuple(0 if i == empty else 3 for i in range(5)) for empty in range(5)]
+    check_cases(cases, *(dict(zip("bqkdf", each, strict=True)) for each in sizes))
+
+
+@pytest.mark.parametrize("dtype", [f32, f64, f16], ids=str)
+def test_split_heads(dtype):
+    q, kv, bias = (tensor(*s, dtype=dtype) for s in [(2, 13, 3, 8), (2, 21, 3, 8), (13, 21)])
+    check_cases(attend(q, kv, kv, bias, view=lambda ops, x: ops.transpose(x, [0, 2, 1, 3])))
+
+
+def test_masks():
+    causal = np.triu(np.full((11, 11), -np.inf, f32), 1)
+    lowest = np.maximum(causal, np.finfo(f32).min)
+    blind, spoiled = causal.copy(), causal.copy()
+    blind[3], blind[10], blind[8] = -np.inf, -np.inf, np.finfo(f32).min
+    spoiled[3], spoiled[5, 2], spoiled[7, 0] = -np.inf, np.nan, np.inf
+    x = tensor(2, 11, 6)
+    cases = [*attend(x, x, x, lowest), *attend(x, x, x, blind, zero_masked=True)]
+    cases += [attend(x, x, x, spoiled, zero_masked=flag)[0] for flag in (False, True)]
+    check_cases(cases + attend(x, x, x, blind.T.copy(), causal=True, zero_masked=True))
+
+
+def test_strided_and_shared_operands():
+    x = tensor(2, 9, 9)
+    cases = attend(x, x, x, view=reversed_in_memory) + attend(x, x, x, view=P.Ops.swap_last_axes)
+    check_cases(cases + attend(tensor(9, 9), tensor(3, 1, 5, 9), tensor(2, 5, 4)))
+
+
+def split_then_reshaped(ops, x, batch, length):
+    parts = [ops.slice_axis(x, 2, start, 16) for start in (0, 16, 32)]
+    return [ops.transpose(ops.reshape(x, (batch, length, 2, 8)), [0, 2, 1, 3]) for x in parts]
+
+
+def reshaped_then_split(ops, x, batch, length):
+    x = ops.transpose(ops.reshape(x, (batch, length, 3, 2, 8)), [2, 0, 3, 1, 4])
+    return [ops.squeeze(ops.slice_axis(x, 0, part, 1), [0]) for part in range(3)]
+
+
+@pytest.mark.parametrize("split", [split_then_reshaped, reshaped_then_split])
+@pytest.mark.parametrize("sizes", [(3, 7), ("b", "t")])
+def test_a_joint_projection_is_split_and_merged_without_copies(split, sizes):
+    def forward(ops, x):
+        heads = ops.emit(P.attention, *split(ops, x, *x.shape[:2]), **scoring(0.3, causal=True))
+        return ops.reshape(ops.transpose(heads, [0, 2, 1, 3]), (*x.shape[:2], 16))
+
+    def backward(ops, x):
+        (y,), pullback = vjp(ops, forward, [x])
+        return pullback(ops, [y])[0]
+
+    x = tensor(*sizes, 48)
+    assert launches_of(build(backward, x)) == ["attention", "attention_gradient"]
+    check_cases([Case("joint", backward, [x])], {"b": 3, "t": 7}, {"b": 1, "t": 0})
