@@ -1,10 +1,11 @@
 """Drop the loop state and the branch results that never change, or that nothing needs."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from sorus import primitives as P
 from sorus.ir.graph import Graph, Module, Node, Value
 from sorus.ir.primitive import Effect
+from sorus.passes import flow
 from sorus.rewrite import Budget
 
 
@@ -14,15 +15,29 @@ def prune_state(module: Module, budget: Budget) -> None:
         _forward_unchanged(node, budget)
     if not nodes:
         return
-    live = _live(module)
-    unused = {node: [i for i, x in enumerate(node.outputs) if x not in live] for node in nodes}
+    every = [node for graph in module.graphs for node in graph]
+    roots: list[flow.Item] = [x for graph in module.graphs for x in graph.results]
+    roots += (node for node in module.walk() if node.op.effect is not Effect.NONE)
+    live = flow.ancestors(flow.dependences(every), roots)
+    state = (x for node in nodes for x in (node.regions[0].params or node.outputs))
     # Unused values may feed each other in a cycle, so they can only go all at once.
-    if any(unused.values()) and budget.spend("drop_unused_state"):
-        for node, positions in unused.items():
-            _remove(node, set(positions))
-        for node in module.walk():
-            if node not in live:
-                node.erase()
+    if not live.issuperset(state) and budget.spend("drop_unused_state"):
+        for graph in module.graphs:
+            keep_only(graph, live)
+
+
+def keep_only(
+    graph: Graph, live: Container[flow.Item], is_spared: Callable[[Node], bool] = lambda node: False
+) -> None:
+    """Erase the nodes, the loop state and the results of branches that are not live."""
+    for node in graph:
+        if node in live:
+            if flow.open_regions(node):
+                _narrow(node, live)
+            for region in flow.open_regions(node):
+                keep_only(region, live, is_spared)
+        elif not is_spared(node):
+            node.erase()
 
 
 def _carries(node: Node) -> bool:
@@ -30,72 +45,36 @@ def _carries(node: Node) -> bool:
     return node.op.repeats or node.op is P.if_
 
 
-def _last(values: Sequence[Value], node: Node) -> Sequence[Value]:
-    return values[len(values) - len(node.outputs) :]
-
-
 def _forward_unchanged(node: Node, budget: Budget) -> None:
-    unchanged = set()
+    unchanged: set[Value] = set()
     for position, output in enumerate(node.outputs):
-        results = [_last(region.results, node)[position] for region in node.regions]
+        results = [flow.state_of(region.results, node)[position] for region in node.regions]
         if node.op.repeats:
-            first, param = _last(node.inputs, node)[position], node.regions[0].params[position]
+            first, param = (
+                flow.state_of(node.inputs, node)[position],
+                node.regions[0].params[position],
+            )
             copies, is_same = [output, param], results[0] in (first, param)
         else:
             first, copies, is_same = results[0], [output], results[0] is results[1]
         if is_same and budget.spend("forward_unchanged_state"):
-            unchanged.add(position)
+            unchanged.update(copies)
             for value in copies:
                 value.replace_with(first)
-    _remove(node, unchanged)
+    _narrow(node, {*node.outputs, *node.regions[0].params} - unchanged)
 
 
-def _remove(node: Node, positions: Collection[int]) -> None:
-    def kept(values: Sequence[Value]) -> list[Value]:
-        first = len(values) - len(node.outputs)
-        return [value for index, value in enumerate(values) if index - first not in positions]
-
+def _narrow(node: Node, live: Container[flow.Item]) -> None:
+    kept = [value in live for value in node.regions[0].params]
+    outputs = kept if node.op.repeats else [value in live for value in node.outputs]
+    node.set_operands(_marked(node.inputs, kept))
+    node.outputs = tuple(_marked(node.outputs, outputs))
     for region in node.regions:
-        region.params, region.results = kept(region.params), kept(region.results)
-    if node.op.repeats:
-        node.set_operands(kept(node.inputs))
-    node.outputs = tuple(kept(node.outputs))
+        region.params = _marked(region.params, kept)
+        region.results = _marked(region.results, outputs)
 
 
-def _live(module: Module) -> set[Node | Value]:
-    """What the results and the effects depend on."""
-    pending: list[Node | Value] = [x for graph in module.graphs for x in graph.results]
-    pending += (node for node in module.walk() if node.op.effect is not Effect.NONE)
-    #: For each value that stands for a piece of state, the others that it can't do without.
-    tied: dict[Value, list[Value]] = {}
-    for node in filter(_carries, module.walk()):
-        for position, output in enumerate(node.outputs):
-            tied[output] = [_last(region.results, node)[position] for region in node.regions]
-            if node.op.repeats:
-                tied[output].append(_last(node.inputs, node)[position])
-                tied[node.regions[0].params[position]] = [output]
-    live: set[Node | Value] = set()
-    while pending:
-        item = pending.pop()
-        if item in live:
-            continue
-        live.add(item)
-        if isinstance(item, Node):
-            pending += _needed_by(item)
-        else:
-            pending += [*tied.get(item, ()), *([item.node] if item.node else [])]
-    return live
-
-
-def _needed_by(node: Node) -> Iterator[Node | Value]:
-    """What a node needs in order to run at all."""
-
-    def controls(values: Sequence[Value]) -> Iterable[Value]:
-        return values[: len(values) - len(node.outputs)] if _carries(node) else values
-
-    graph: Graph | None = node.graph
-    if graph and graph.owner:
-        yield graph.owner
-    yield from node.inputs if node.op is P.if_ else controls(node.inputs)
-    for region in node.regions:
-        yield from controls(region.results)
+def _marked(values: Sequence[Value], marks: Sequence[bool]) -> list[Value]:
+    """A condition comes first, has no mark, and stays."""
+    marks = [*[True] * (len(values) - len(marks)), *marks]
+    return [value for value, mark in zip(values, marks, strict=True) if mark]

@@ -12,8 +12,8 @@ from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Graph, Module, Node, Value
 from sorus.ir.primitive import Effect, Fusion
 from sorus.ir.types import TensorType
+from sorus.passes import flow
 from sorus.primitives.rules import Batch, along_next_axes, is_zero, over_leading_axes, zeros
-from sorus.transforms import flow
 from sorus.transforms.cloning import Cloner, Unchecked, decomposed, discard
 from sorus.transforms.functions import Functions, is_statement, reachable
 from sorus.transforms.loops import read_row, record

@@ -10,8 +10,8 @@ from sorus.ir.dims import Dim
 from sorus.ir.graph import Function, Graph, Module, Node, Value
 from sorus.ir.primitive import Effect
 from sorus.ir.types import TensorType
+from sorus.passes.flow import walk
 from sorus.transforms.cloning import Cloner, Unchecked
-from sorus.transforms.flow import walk
 
 
 def is_statement(node: Node) -> bool:

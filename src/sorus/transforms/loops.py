@@ -7,9 +7,9 @@ from sorus.ir.dtypes import i64
 from sorus.ir.graph import Graph, Node, Value
 from sorus.ir.primitive import Fusion
 from sorus.ir.types import TensorType
+from sorus.passes import flow
 from sorus.passes.control import survives
 from sorus.primitives.rules import Batch, zeros
-from sorus.transforms import flow
 from sorus.transforms.cloning import Unchecked, add_output, discard
 from sorus.transforms.functions import Quiet
 from sorus.transforms.residuals import choose_saved, inner_symbols, restore

@@ -5,11 +5,12 @@ from itertools import compress
 
 from sorus import primitives as P
 from sorus.ir.graph import Graph, Module, Node
+from sorus.passes import flow
 from sorus.passes.invariants import hoist_invariants
 from sorus.passes.state import prune_state
 from sorus.primitives.rules import zeros
 from sorus.rewrite import Budget
-from sorus.transforms import flow
+from sorus.transforms.activity import activity
 from sorus.transforms.cloning import splice
 
 
@@ -17,7 +18,7 @@ def prepare(graph: Graph, active: Sequence[bool], differentiated: Sequence[bool]
     customs = [node for node in flow.within(graph) if node.op is P.custom_vjp]
     if customs:
         results = list(compress(graph.results, differentiated))
-        on_path = flow.activity(graph, set(compress(graph.params, active)), results)
+        on_path = activity(graph, set(compress(graph.params, active)), results)
         for node in customs:
             if node.regions[1].first and not on_path.isdisjoint(node.outputs):
                 _inline_forward(node)

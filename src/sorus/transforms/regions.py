@@ -8,8 +8,8 @@ from sorus.ir.core import literal_of
 from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Graph, Node, Value
 from sorus.ir.types import TensorType
+from sorus.passes import flow
 from sorus.primitives.rules import is_zero, zeros
-from sorus.transforms import flow
 from sorus.transforms.cloning import Unchecked, add_output, discard
 from sorus.transforms.functions import Quiet
 from sorus.transforms.residuals import choose_saved, restore

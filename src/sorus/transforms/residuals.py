@@ -8,7 +8,7 @@ from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Graph, Node, Value
 from sorus.ir.primitive import Fusion
-from sorus.transforms import flow
+from sorus.passes import flow
 from sorus.transforms.cloning import Unchecked
 from sorus.transforms.functions import Quiet
 from sorus.transforms.pruning import prune

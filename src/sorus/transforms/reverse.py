@@ -8,7 +8,7 @@ from sorus import primitives as P
 from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Graph, Module, Node, Value
 from sorus.primitives.rules import zeros
-from sorus.transforms import flow
+from sorus.transforms.activity import activity
 from sorus.transforms.cloning import Cloner, add_output, splice
 from sorus.transforms.functions import Functions, Quiet
 from sorus.transforms.loops import for_gradient, while_gradient
@@ -66,7 +66,7 @@ def _linearize(
 
     def pullback(ops: P.Ops, cotangents: Cotangents) -> list[Value | None]:
         given = [y for y, g in zip(results, cotangents, strict=True) if g]
-        on_path = flow.activity(nodes, set(compress(inputs, active)), given)
+        on_path = activity(nodes, set(compress(inputs, active)), given)
         sweep = Sweep(Context(functions, _CONTROL, extras, on_path))
         sweep.ops.origin = ops.origin
         sweep.run(nodes, results, cotangents)

@@ -12,9 +12,10 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Graph, Node, Value
 from sorus.ir.primitive import Fusion, Primitive
+from sorus.passes import flow
 from sorus.primitives.rules import Cotangent, Sparse, zeros
 from sorus.primitives.shapes import aligned
-from sorus.transforms import flow
+from sorus.transforms.activity import activity
 from sorus.transforms.cloning import Unchecked, decomposed, splice
 from sorus.transforms.functions import Functions
 
@@ -108,7 +109,7 @@ class Sweep:
         nodes = list(graph)
         results = splice(self.ops, graph, arguments)
         given = [value for value, g in zip(results, cotangents, strict=True) if g]
-        self.context.active |= flow.activity(nodes, self.context.active, given)
+        self.context.active |= activity(nodes, self.context.active, given)
         self.run(nodes, results, cotangents)
 
     def _primitive(self, node: Node, cotangents: Cotangents) -> None:

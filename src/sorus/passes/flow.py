@@ -1,14 +1,12 @@
 """What depends on what. Each analysis is one search over edges, so loops need no fixed point."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from sorus import primitives as P
 from sorus.ir import dims
-from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Graph, Node, Value, sizes_in
-from sorus.primitives.rules import zero_gradient
 
 #: A value, the name of a symbol, or a node: whether it runs, and what it does.
 Item: TypeAlias = Value | str | Node
@@ -66,7 +64,7 @@ def state_of(values: Sequence[Value], loop: Node) -> Sequence[Value]:
     return values[len(values) - len(loop.outputs) :]
 
 
-def _handovers(node: Node) -> Iterator[tuple[Value, Value]]:
+def handovers(node: Node) -> Iterator[tuple[Value, Value]]:
     """The values that pass into and out of a node's regions unchanged."""
     for region in node.regions:
         if node.op.repeats:
@@ -89,24 +87,13 @@ def dependences(nodes: Iterable[Node]) -> Iterator[Edge]:
         sources: list[Item]
         targets: list[Item] = [*node.outputs, *bound_by(node)]
         if open_regions(node):
-            yield from _handovers(node)
+            yield from handovers(node)
             sources = [*_conditions(node), *symbols_in([node])]
             targets += [item for region in node.regions for item in (*region.params, *region)]
         else:
             sources = [*node.reads(), *symbols_in(walk(node))]
         yield from ((source, node) for source in sources)
         yield from ((node, target) for target in targets)
-
-
-def _derivatives(nodes: Iterable[Node]) -> Iterator[Edge]:
-    """The edges along which a derivative flows."""
-    for node in within(nodes):
-        if open_regions(node):
-            yield from _handovers(node)
-        elif node.op.gradient is not zero_gradient:
-            for source in (*node.inputs, *captured(node.regions[:2])):
-                if source.dtype in FLOATS:
-                    yield from ((source, y) for y in node.outputs if y.dtype in FLOATS)
 
 
 def descendants(edges: Iterable[Edge], seeds: Iterable[Item]) -> set[Item]:
@@ -125,12 +112,3 @@ def descendants(edges: Iterable[Edge], seeds: Iterable[Item]) -> set[Item]:
 
 def ancestors(edges: Iterable[Edge], seeds: Iterable[Item]) -> set[Item]:
     return descendants(((target, source) for source, target in edges), seeds)
-
-
-def activity(
-    nodes: Iterable[Node], active: Container[Item], results: Collection[Value]
-) -> set[Item]:
-    """The values by way of which a derivative flows from an active value to one of `results`."""
-    edges = list(_derivatives(nodes))
-    seeds = [item for item in (*(source for source, _ in edges), *results) if item in active]
-    return descendants(edges, seeds) & ancestors(edges, results)
