@@ -1,4 +1,4 @@
-"""What `sorus.random` and `sorus.optim` need beyond NumPy. They call these for every array, so
+"""What `sorus.random`, `optim` and `nn` need beyond NumPy. They call these for every array, so
 outside `jit` each goes straight to NumPy, without the trace that `eager.operation` makes."""
 
 import math
@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from sorus import primitives as P
-from sorus.errors import ExecutionValueError
 from sorus.frontends.python.library.operands import as_shape, operand
-from sorus.frontends.python.library.terms import check, term
-from sorus.frontends.python.trace import active_trace, blamed, ops
-from sorus.frontends.python.tracer import Tracer, array, supported_dtype
+from sorus.frontends.python.networks.arguments import expect
+from sorus.frontends.python.trace import active_trace, ops
+from sorus.frontends.python.tracer import array, supported_dtype
 from sorus.ir import dims
 from sorus.ir.primitive import Primitive
 
@@ -28,11 +27,7 @@ def primitive(op: Primitive, *inputs: Any, **attrs: Any) -> Any:
 def require(condition: Any, message: str) -> None:
     """Raise a `ValueError` unless every element is true. Unlike a `raise` statement, this needs
     no Python when the program runs."""
-    holds = condition if np.ndim(condition) == 0 else np.all(condition)
-    if isinstance(holds, Tracer):
-        check(term(holds.value), ExecutionValueError, message)
-    elif not holds:
-        raise blamed(ExecutionValueError, message)
+    expect(condition, message)
 
 
 def positions(shape: tuple[Any, ...]) -> Any:

@@ -126,7 +126,8 @@ class MultiheadAttention(Module):
         return 1 if rank == 3 and self.batch_first else 0
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
-        is_one_input, width = query is key and key is value, self.embed_dim
+        # `is` would be refused for arrays that are the same only on some paths.
+        is_one_input, width = id(query) == id(key) == id(value), self.embed_dim
         batched = ("N", "L", width) if self.batch_first else ("L", "N", width)
         query = checked(query, "MultiheadAttention's query", batched, ("L", width))
         leading: list[Any] = list(query.shape[:-1])

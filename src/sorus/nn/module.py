@@ -8,10 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sorus.compiled import trees
 from sorus.errors import InputError
+from sorus.frontends.python import containers
 from sorus.frontends.python.networks.arguments import expect
 from sorus.frontends.python.trace import blamed
 from sorus.ir.dtypes import FLOATS, Array
+from sorus.random import Generator
 
 
 class IncompatibleKeys(NamedTuple):
@@ -52,9 +55,9 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Put this module, and all inside it, in training mode or else in evaluation mode."""
-        for _, item, _ in _walk(self):
-            if isinstance(item, Module):
-                item.training = mode
+        self.training = mode
+        for child in _children(self):
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -62,18 +65,19 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Array]]:
         """The arrays that get gradients. One that is shared is listed once."""
-        found: dict[int, tuple[str, Array]] = {}
-        for name, x, is_buffer in _walk(self):
-            if isinstance(x, np.ndarray) and x.dtype in FLOATS and not is_buffer:
-                found.setdefault(id(x), (name, x))
-        return list(found.values())
+        found = trees.named_parameters(self)
+        return [(name, found[name]) for name in trees.ties(found) if trees.is_array(found[name])]
 
     def parameters(self) -> list[Array]:
         return [x for _, x in self.named_parameters()]
 
     def state_dict(self) -> dict[str, Array]:
         """The parameters and buffers themselves, not copies, by names such as "fc.0.weight"."""
-        return {name: x for name, x, _ in _walk(self) if isinstance(x, np.ndarray)}
+        return {
+            name: leaf.value
+            for name, leaf in trees.named_leaves(self).items()
+            if trees.is_array(leaf.value) and not isinstance(leaf.owner, Generator)
+        }
 
     def load_state_dict(
         self, state_dict: Mapping[str, ArrayLike], strict: bool = True
@@ -90,7 +94,7 @@ class Module:
             for name, x in given.items()
             if x.shape != own[name].shape or (x.dtype in FLOATS) != (own[name].dtype in FLOATS)
         ]
-        problems += [f"{name} is read-only" for name in given if not own[name].flags.writeable]
+        problems += trees.unwritable({name: own[name] for name in given})
         if strict:
             problems += [f"{name} is missing" for name in keys.missing_keys]
             problems += [f"{name} is not in the module" for name in keys.unexpected_keys]
@@ -103,7 +107,7 @@ class Module:
     def __repr__(self) -> str:
         shown = {k: x for k, x in vars(self).items() if not k.startswith("_")}
         items = [f"{name}={_described(x)}" for name, x in shown.items()]
-        if not any(isinstance(x, Module) for _, x, _ in list(_walk(self))[1:]):
+        if not _children(self):
             return f"{type(self).__name__}({', '.join(items)})"
         lines = "".join(f"\n{item}," for item in items).replace("\n", "\n  ")
         return f"{type(self).__name__}({lines}\n)"
@@ -113,17 +117,11 @@ def _described(x: Any) -> str:
     return f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) else repr(x)
 
 
-def _walk(x: Any, name: str = "", is_buffer: bool = False) -> list[tuple[str, Any, bool]]:
-    """`x` and all that it holds, each with its name and whether it lies in a buffer."""
-    children: Mapping[Any, Any] = {}
-    if isinstance(x, Module):
-        children = vars(x)
-    elif isinstance(x, list | tuple | dict):
-        children = x if isinstance(x, dict) else dict(enumerate(x))
-    found = [(name, x, is_buffer)]
-    for key, child in children.items():
-        is_inside = is_buffer or (isinstance(x, Module) and key in x._buffers)
-        found += _walk(child, f"{name}.{key}" if name else str(key), is_inside)
+def _children(tree: Any) -> list[Module]:
+    """The outermost modules inside a tree."""
+    found = []
+    for x in (containers.parts(tree) or {}).values():
+        found += [x] if isinstance(x, Module) else _children(x)
     return found
 
 

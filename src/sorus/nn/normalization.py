@@ -50,6 +50,7 @@ class _BatchNorm(Module):
         affine: bool = True,
         track_running_stats: bool = True,
         *,
+        bias: bool = True,
         dtype: DTypeLike | None = None,
     ) -> None:
         self.num_features = integer(num_features, "num_features")
@@ -57,7 +58,7 @@ class _BatchNorm(Module):
         self.affine, self.track_running_stats = affine, track_running_stats
         new = Initializer(dtype)
         self.weight = new.full(1, num_features) if affine else None
-        self.bias = new.full(0, num_features) if affine else None
+        self.bias = new.full(0, num_features) if affine and bias else None
         self.running_mean = new.full(0, num_features) if track_running_stats else None
         self.running_var = new.full(1, num_features) if track_running_stats else None
         self.num_batches_tracked = np.zeros((), np.int64) if track_running_stats else None
@@ -144,6 +145,7 @@ class GroupNorm(Module):
         eps: float = 1e-5,
         affine: bool = True,
         *,
+        bias: bool = True,
         dtype: DTypeLike | None = None,
     ) -> None:
         self.num_groups = integer(num_groups, "num_groups")
@@ -153,7 +155,7 @@ class GroupNorm(Module):
         self.eps, self.affine = eps, affine
         new = Initializer(dtype)
         self.weight = new.full(1, num_channels) if affine else None
-        self.bias = new.full(0, num_channels) if affine else None
+        self.bias = new.full(0, num_channels) if affine and bias else None
 
     def forward(self, input: Tensor) -> Tensor:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

@@ -33,7 +33,7 @@ def expect(holds: Any, *message: Any, kind: type[ExecutionError] = ExecutionValu
     """Raise unless every element of `holds` is true. Sizes in the message may be traced."""
     if isinstance(holds, Tracer):
         terms.check(terms.term(holds.value), kind, *map(_part, message))
-    elif not np.all(holds):
+    elif not (holds if isinstance(holds, bool) else np.all(holds)):
         raise blamed(kind, text_of(tuple(map(_part, message))))
 
 
@@ -80,7 +80,7 @@ def checked(
 def _check_dtype(have: DType, name: str, want: DType | str) -> None:
     if not isinstance(want, str):
         if have != want:
-            problem = f"{name} is {have}, but needs to be {want}: use .astype(np.{want})"
+            problem = f"{name} is {have}, but needs to be {want}: use .astype({want.name!r})"
             raise blamed(TypingError, problem)
     elif ("f" if have in FLOATS else have.kind.replace("u", "i").replace("f", "?")) not in want:
         kinds = " or ".join(_KINDS[kind] for kind in want)
