@@ -19,7 +19,6 @@ import sys
 import tempfile
 import time
 import traceback
-import warnings
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -83,12 +82,6 @@ class Judge:
         return child.exitcode
 
 
-def program(number: int) -> str:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return generate(random.Random(number))
-
-
 def save(folder: Path, number: int, source: str, verdict: Verdict) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     notes = [f"{verdict.status}: {verdict.kind}", *verdict.detail.splitlines()]
@@ -103,7 +96,7 @@ def run(options: argparse.Namespace, verdict_of: Judge) -> int:
     for done, number in enumerate(range(options.seed, options.seed + options.count), 1):
         while options.pause_file and options.pause_file.exists():
             time.sleep(1)
-        start, source = time.perf_counter(), program(number)
+        start, source = time.perf_counter(), generate(random.Random(number))
         verdict = verdict_of(source)
         seconds, calls = seconds + time.perf_counter() - start, calls + verdict.calls
         statuses[verdict.status] += 1

@@ -114,6 +114,29 @@ def test_a_bad_index_is_an_index_error():
     assert fn(X, -1) == 3
 
 
+def test_a_check_that_always_fails_raises_only_if_it_is_reached():
+    @sorus.jit
+    def fn(x, empty):
+        return empty[0] if x[0] > 0 else x[1]
+
+    assert fn(-X, np.zeros(0)) == 2
+    with pytest.raises(IndexError, match=r"empty\[0\].*out of range"):
+        fn(X, np.zeros(0))
+
+
+def test_such_a_check_does_not_slip_past_an_except():
+    def fn(x):
+        if x[0] > 0:
+            try:
+                x = x + x[5]
+            except IndexError:
+                x = -x
+        return x
+
+    with pytest.raises(sorus.SorusError, match="IndexError would be caught"):
+        sorus.jit(fn)(X)
+
+
 def test_ctrl_c_stops_a_native_loop():
     @sorus.jit
     def spin(x):

@@ -97,6 +97,11 @@ def list_indexed_by_data(x):
     return [x, -x][int(x[0])]
 
 
+@refused("if v > 0]", "to filter a comprehension", "mask")
+def comprehension_filtered_by_data(x):
+    return [v for v in x if v > 0]
+
+
 @refused("while x[0] < 100:", "appends", "out[i]")
 def appends_an_unknown_number(x):
     history = []
@@ -109,7 +114,7 @@ def appends_an_unknown_number(x):
 @refused("return a", "may or may not share memory", ".copy()")
 def write_through_an_uncertain_alias(x):
     a, b = x + 1, x + 2
-    chosen = a if x[0] > 0 else b
+    chosen = a[1:] if x[0] > 0 else b[1:]
     chosen += 1
     return a
 

@@ -146,6 +146,11 @@ def test_options():
         jitted(function_of("x", ["np.add(x, 1, order='F')"]))(X)
 
 
+def test_clip_widens_bfloat16():
+    x = np.array([-2, 0.5, 3], ml_dtypes.bfloat16)
+    assert sorus.jit(lambda x: np.clip(x, 0, 1))(x).dtype == np.clip(x, 0, 1).dtype
+
+
 def test_choosing_and_clipping():
     table = lines("""
         np.where(x > 0, x, 0)

@@ -296,6 +296,25 @@ def searches(x):
 
 
 @program
+def filtered_sums(x):
+    return sum(1 for v in x if v > 0), sum([x[i] * i for i in range(12) if i % 2 if x[i] < 1])
+
+
+@program
+def helpers_defined_in_a_loop(x):
+    for i in range(int(abs(x[10])) % 3):
+
+        def half(y):
+            return y / 2
+
+        def step(y, offset=i):
+            return half(y) + offset
+
+        x = step(x)
+    return x
+
+
+@program
 def counter_indexes_a_list(x):
     weights = [0.5 * k for k in range(12)]
     for i in range(12):

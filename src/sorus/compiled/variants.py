@@ -35,7 +35,10 @@ def load(
 def build(traced: Traced, threads: int, loader: Callable[..., Entry] | None = None) -> Variant:
     guard, inputs, module = traced.mirror.guard, traced.mirror.inputs.all, traced.module
     forms = [entry.tracer.form for entry in inputs]
-    adapter = _Adapter(module, traced.relies_on_order)
+    # An array that was computed may have taken its order from any input.
+    cells, relied = [entry.tracer.cell for entry in inputs], traced.relies_on_order
+    ordered = {i for i, cell in enumerate(cells) if cell in relied or relied.difference(cells)}
+    adapter = _Adapter(module, ordered)
     adapter.entry = (loader or load)(module, forms, traced.output_forms, traced.callbacks, threads)
     guard.namespace.update(entry=adapter.entry, adapter=adapter, Stopped=Stopped)
     listed = ", ".join(entry.source.code for entry in inputs)
@@ -65,10 +68,10 @@ class _Adapter:
 
     entry: Entry
 
-    def __init__(self, module: Module, relies_on_order: bool) -> None:
+    def __init__(self, module: Module, must_be_row_major: set[int]) -> None:
         self.names, self.written = list(module.input_names), set(module.overwrites.values())
         self.types = [value.type for value in module.main.params]
-        self.relies_on_order = relies_on_order
+        self.must_be_row_major = must_be_row_major
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...] | None:
         arrays = {i: x for i, x in enumerate(inputs) if type(x) is np.ndarray}
@@ -92,7 +95,7 @@ class _Adapter:
         return position in self.written or not is_plain
 
     def _copy(self, position: int, x: Array) -> Array:
-        if self.relies_on_order and not x.flags.c_contiguous and x.ndim > 1:
+        if position in self.must_be_row_major and not x.flags.c_contiguous and x.ndim > 1:
             raise InputError(
                 f"{self.names[position]} is not row-major, and the function writes to an array "
                 "that it has reshaped, which is then a view or a copy depending on the order. Pass "

@@ -14,7 +14,7 @@ _SIMPLE = {
 }  # fmt: skip
 _NESTING = {
     "branch": 12, "for_loop": 9, "while_loop": 4, "function": 2, "recursive_function": 1,
-    "accumulator": 1, "collector": 1, "guarded_variable": 1,
+    "accumulator": 1, "collector": 1, "guarded_variable": 1, "running_best": 1,
 }  # fmt: skip
 _START = ["define_twin"] * 4 + ["define", "define_number", "define_view", "define_box"]
 
@@ -128,7 +128,27 @@ class Blocks(Statements):
     def for_loop(self):
         body = self.inner(in_loop=True)
         header = self._for_header(body.scope)
-        return [header, *indented(body.block()), *self._else(12)]
+        lines = [header, *indented(body.block()), *self._else(12)]
+        # The counter outlives its loop, or keeps what it had if that never runs.
+        counter = body.scope.variables[len(self.scope.variables)]
+        if counter.kind.type is int and "else:" not in lines and self.plan.chance(25):
+            lines.insert(0, f"{self.scope.define(counter.kind).code} = 1")
+        return lines
+
+    def running_best(self):
+        """A variable that is None until the first iteration."""
+        name, model = self.scope.new_name(), self.variable()
+        body = self.inner(in_loop=False)
+        i = body.scope.define(self.scalar_kind(int)).code
+        update = [
+            f"if {name} is None or {body.condition(0).code}:",
+            *indented([f"{name} = {body.value_for(model).code}"]),
+        ]
+        lines = [f"for {i} in range({self.plan.pick([2, 9])}):", *indented(update + body.block(2))]
+        self.scope.variables.append(
+            Term(name, model.kind, model.kind.is_array, model.kind.is_array, True)
+        )
+        return [f"{name} = None", *lines]
 
     def while_loop(self):
         count, limit = self.scope.define(self.scalar_kind(int)).code, self.plan.pick([3, 2, 5, 10])
@@ -168,14 +188,16 @@ class Blocks(Statements):
             return None
         self.scope.variables.append(Term(name, stack.kind, True, True))
         loop = [f"for {i} in range({count}):", *indented([*lines, f"{name}.append({item.code})"])]
+        may_write = item.kind.ndim and self.plan.sharing is not Sharing.NO_WRITES
+        loop += [f"{name}[-2][...] = 1"] * bool(may_write and self.plan.chance(30))
         return [f"{name} = []", *loop, f"{name} = np.array({name})"]
 
     def guarded_variable(self):
         """One that is assigned on some paths, and read only on those."""
         flag, test = self.scope.new_name(), self.condition(1).code
-        first = self.inner()
+        # Another block may have left any other name bound to another kind.
+        first = self.inner(prefix=f"{flag}_{abs(self.plan.budget)}_")
         lines = first.define_twin()
-        self.scope.names = first.scope.names
         between, second = self.one(), self.inner()
         second.scope.variables.append(first.scope.variables[-1])
         return [

@@ -17,6 +17,7 @@ from support.jit import assert_same, compiling
 
 import sorus
 from sorus.errors import ExecutionError, InternalError
+from sorus.frontends.python import tracing
 
 PASSED, UNFIT, REFUSED, FAILED = "passed", "unfit", "refused", "failed"
 _EXACT = 1e-300
@@ -121,8 +122,8 @@ def _compare_errors(actual, expected, where):
     if actual is None:
         raise _Stop(FAILED, f"no {type(expected).__name__}", f"{where}: {expected!r}")
     is_ours = isinstance(actual, sorus.SorusError)
-    frames = [frame.f_code.co_name for frame, _ in traceback.walk_tb(actual.__traceback__)]
-    is_at_run_time = "_compile" not in frames and (
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(actual.__traceback__)]
+    is_at_run_time = tracing.trace.__code__ not in codes and (
         isinstance(actual, ExecutionError) or not is_ours
     )
     if is_at_run_time and isinstance(actual, type(expected)):
@@ -132,6 +133,8 @@ def _compare_errors(actual, expected, where):
     detail = f"{where}: expected {expected!r}\n{''.join(traceback.format_exception(actual))}"
     if is_at_run_time or not is_ours or isinstance(actual, InternalError):
         raise _Stop(FAILED, f"{type(actual).__name__}: {_gist(actual)}", detail)
+    if expected and isinstance(actual, type(expected)):
+        raise _Stop(REFUSED, "NumPy's error, but while compiling", detail)
     kinds = [kind for words, kind in _REFUSALS.items() if words in str(actual)]
     raise _Stop(REFUSED, kinds[0] if kinds else _gist(actual), detail)
 

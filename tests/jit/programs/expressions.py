@@ -43,6 +43,8 @@ class Expressions:
         if name in "ab":
             x = self.any(depth)
             return x if x.kind.ndim else self._hole("p", depth, terms)
+        if name == "u":
+            return self.cast(self.scalar(depth), terms["w"].kind.scalar(terms["w"].kind.dtype.type))
         if name == "v":
             return self.storable(terms["w"], depth)
         if name == "y" and self.plan.chance(50):

@@ -27,7 +27,7 @@ def programs():
 
 def generate(random):
     plan = Plan(random, Sharing.NO_WRITES, is_smooth=False)
-    plan.sharing = plan.pick([Sharing.NO_WRITES, *[Sharing.OWNED] * 3, Sharing.ANY])
+    plan.sharing = plan.pick([Sharing.NO_WRITES, *[Sharing.OWNED] * 3, *[Sharing.ANY] * 2])
     plan.is_smooth, plan.is_bare = plan.chance(12), plan.chance(35)
     plan.mixes = statement_mixes(plan)
     dtypes = [np.float64] if plan.is_smooth else _DTYPES
@@ -48,7 +48,7 @@ def generate(random):
 
 
 def _sizes(plan):
-    options = [2, 3, 4, 3, 2, 1, 10] + [0] * (not plan.is_smooth)
+    options = [2, 3, 4, 3, 2, 1, 10, 2, 3, 19] + [0] * (not plan.is_smooth)
     first = {"n": plan.pick(options), "m": plan.pick(options[:6])}
     if plan.chance(55):
         return [first]

@@ -1,6 +1,7 @@
 """The types of a program's values. NumPy itself infers them, from samples."""
 
 import functools
+import warnings
 from typing import NamedTuple
 
 import ml_dtypes
@@ -87,9 +88,9 @@ def _on_samples(template, terms, probes, mode):
     """None if NumPy rejects the code for any of the sizes."""
     code = _compiled(template, tuple(terms), mode)
     try:
-        with np.errstate(all="ignore"):
+        with warnings.catch_warnings(action="ignore"):
             return [
-                eval(code, _GLOBALS, {name: x.kind.sample(probe) for name, x in terms.items()})
+                eval(code, _GLOBALS | {name: x.kind.sample(probe) for name, x in terms.items()})
                 for probe in range(probes)
             ]
     except (TypeError, ValueError, IndexError, ArithmeticError, AttributeError):

@@ -3,7 +3,7 @@
 x, y, z  anything               s, t  a scalar or a Python number
 a, b     an array               k     a Python int
 p, q     a named array          c     a condition
-w        an array to write to   v     a value of w's dtype
+w        an array to write to   u, v  a scalar, and anything, that w can hold
 """
 
 
@@ -32,6 +32,7 @@ LINEAR = _table("""
     {a}.copy(); {a}.flatten(); np.zeros_like({p}); np.ones({p}.shape); np.array([{s}, {t}])
     {a}[[0, -1, 0]]; {p}[np.arange(len({p}))[::-1]]; {p}[{p} > 0.37].sum(); {p}[:{k}].sum(axis=0)
     {p}[{k}:].sum(); {p}[({q} > 0.37) * -1]; np.outer({a}, {b})
+    sum({x} for _ in range(9)); (lambda u, *rest: u - rest[-1])({x}, {y})
     sum([row * 2 for row in {p}], np.zeros({p}.shape[1:], {p}.dtype))
 """)
 SMOOTH = _table("""
@@ -47,6 +48,7 @@ DISCRETE = _table("""
     np.sort({a}, axis=0); np.argsort({a}, kind="stable"); np.arange(len({p})); float({s})
     {a}.max(initial=0); np.fmax({x}, {y}); np.full({p}.shape, {s}); np.diff({a}, axis=0)
     {p}[{p} != 0].size; {p}[{p}.argsort(axis=0, kind="stable")[:1]]; np.tril({a})
+    any(item > 1 for item in {p}); sum(1 for item in {p} if item > {s}); ({s} in {p})
 """)
 #: These round, so nothing but the caller may see what they give.
 ROUNDED = _table("""
@@ -72,10 +74,11 @@ WRITES = _table("""
     {w}[...] = {v}; {w}[:] = {v}; {w}[0] = {v}; {w}[-1] = {v}; {w}[1:] = {w}[:-1]
     {w}[:] = {w}[::-1]; {w}[{k} % len({w})] = {v}; {w}[{k} % len({w})] += {v}; {w}[::2] -= {v}
     {w}[...] += {v}; {w}[...] -= {v}; {w}[...] *= -1; {w}[:-1] += {w}[1:]; {w}[...] = {w}.T
-    {w}[{w} > 0.37] = {v}; {w}[{w} < 0.37] += 1; {w}[{q} > 0.37] = {v}; {w}[[0, -1]] = {v}
+    {w}[{w} > 0.37] = {u}; {w}[{w} < 0.37] += 1; {w}[{w}[:, 0] > 0.37] = {u}; {w}[[0, -1]] = {v}
+    {w}[({q} > 0.37).reshape({w}.shape)] = {u}; {w}[{w} > 0.37] = {w}[{w} > 0.37][::-1]
     {w}[[-1, 0, 0]] += {v}; {w}[:, {k} % {w}.shape[1]] = {v}; {w}[{k} % len({w}), 0] = {v}
     {w}[:{k}] = 1; {w}[{k}:] += 1; {w}[0], {w}[-1] = {w}[-1], {w}[0]; {w}.fill(1)
-    np.add({w}, {v}, out={w}); np.copyto({w}, {v}); np.add.at({w}, [0, 0, -1], {v})
+    np.add({w}, {v}, out={w}); np.copyto({w}, {v})
 """)
 UPDATES = _table("{w} += {v}; {w} += {v}; {w} -= {v}; {w} *= {v}; {w} += {w}[::-1]; {w} *= -1")
 DISCRETE_UPDATES = _table("{w} %= 3; {w} //= 2; {w} ^= {v}; {w} |= {v}")

@@ -31,5 +31,7 @@ class Choices:
     peeled: Counter[Hashable] = field(default_factory=Counter)
     #: Whether each `return` on data ends the program itself, since their results have no one type.
     returns_apart: bool = False
+    #: Whether joins record at run time which arrays are the same, so that writes can follow that.
+    flags_sharing: bool = False
     #: Why each is not native. This is the error to show if copying it out fails too.
     failures: dict[Hashable, BaseException] = field(default_factory=dict)

@@ -117,8 +117,8 @@ class Trace(abc.ABC):
         self.size_paths: dict[str, list[str]] = {}
         #: The site of the loop or function that a native node, body or index came from.
         self.sites: dict[Node | Value | str, Hashable] = {}
-        #: Whether the result would differ if an argument were not row-major.
-        self.relies_on_order = False
+        #: The arrays for which the result would differ if they were not row-major.
+        self.relies_on_order: set[Cell] = set()
         #: The memory of the caller's arrays, and the copies of the caller's containers, by id.
         self.input_cells: set[Cell] = set()
         self.outside: dict[int, Outside] = {}

@@ -16,11 +16,12 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import TypingError
 from sorus.executable.interface import Form
+from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.trace import Region, blamed, current, ops, origin, unsupported
 from sorus.ir import core
 from sorus.ir.dims import Dim, Shape, Sym
 from sorus.ir.dtypes import DType, i64
-from sorus.ir.graph import Value
+from sorus.ir.graph import Graph, Value
 from sorus.ir.types import TensorType
 from sorus.primitives import Ops
 
@@ -53,14 +54,16 @@ class Contents(NamedTuple):
 
 
 class Cell:
-    __slots__ = ("assumes_order", "born", "contents", "is_set", "partners")
+    __slots__ = ("assumes_order", "born", "contents", "is_same", "is_set", "partners")
 
     def __init__(self, value: Value, region: Region | None = None) -> None:
         self.born = region or current().region
         self.contents = Contents(value, self.born)
         #: Cells that may or may not be this same memory, each with the reason. A write to one
-        #: spoils the others.
+        #: spoils the others, but for those in `is_same`.
         self.partners: dict[Cell, str] = {}
+        #: For a partner that is either this very array or apart from it, a flag that says which.
+        self.is_same: dict[Cell, Value] = {}
         #: For a variable that only some paths assign: a flag, and the message if it is false.
         self.is_set: tuple[Value, str] | None = None
         self.assumes_order = False
@@ -69,17 +72,37 @@ class Cell:
         current().region.overwritten.setdefault(self, self.contents)
         self.contents = contents
 
-    def entangle(self, other: Cell, reason: str) -> None:
+    def entangle(self, other: Cell, reason: str, is_same: Value | None = None) -> None:
         if other is not self:
             self.partners.setdefault(other, reason)
             other.partners.setdefault(self, reason)
+            if is_same:
+                self.is_same[other] = other.is_same[self] = is_same
+
+    def spoil(self, reason: str) -> None:
+        """A write has just been made that may or may not have changed this memory."""
+        if self.born.is_visible and not self.contents.problem:
+            problem = (
+                f"this array may or may not share memory with one that was written to at "
+                f"{''.join(origin())}, since {reason}. Use .copy() to keep them apart"
+            )
+            self.replace(self.contents._replace(problem=problem))
 
     def read(self) -> Value:
         value, region, problem = self.contents
         _check_visible(region)
         if problem:
+            retrace_with_sharing_flags()
             raise unsupported(problem)
         return value
+
+
+def retrace_with_sharing_flags() -> None:
+    """A spoiled array is needed. With flags, the write might have been followed instead."""
+    choices = current().choices
+    if not choices.flags_sharing:
+        choices.flags_sharing = True
+        raise Retrace
 
 
 def _check_visible(region: Region) -> None:
@@ -147,22 +170,28 @@ class Tracer:
         assert (new.dtype, new.shape) == (self.dtype, self.dims)
         if not self.is_writable:
             raise blamed(TypingError, "assignment destination is read-only: write to a .copy()")
-        builder, trace = ops(), current()
-        wholes = [self._whole()]
+        builder, trace, cell = ops(), current(), self.cell
+        cell.replace(Contents(self._written(builder, self._whole(), new), trace.region))
+        trace.relies_on_order.update(c for c in (cell, *cell.is_same) if c.assumes_order)
+        for partner, reason in cell.partners.items():
+            if partner not in cell.is_same:
+                partner.spoil(reason)
+            elif partner.born.is_visible and not partner.contents.problem:
+                # A branch, unlike a `where`, takes no longer than the write itself.
+                old, then, otherwise = partner.read(), Graph(), Graph()
+                then.results = [self._written(Ops(then, None, builder.origin), old, new)]
+                otherwise.results = [old]
+                (value,) = builder.emit_all(P.if_, [cell.is_same[partner]], {}, [then, otherwise])
+                partner.replace(Contents(value, trace.region))
+
+    def _written(self, builder: Ops, whole: Value, new: Value) -> Value:
+        wholes = [whole]
         for step in self.steps[:-1]:
             wholes.append(step.read(builder, wholes[-1]))
-        for step, whole in reversed(list(zip(self.steps, wholes, strict=False))):
+        for step, outer in reversed(list(zip(self.steps, wholes, strict=False))):
             assert step.write is not None
-            new = step.write(builder, whole, new)
-        self.cell.replace(Contents(new, trace.region))
-        trace.relies_on_order |= self.cell.assumes_order
-        for partner, reason in self.cell.partners.items():
-            if not partner.contents.problem:
-                problem = (
-                    f"this array may or may not share memory with one that was written to at "
-                    f"{''.join(origin())}, since {reason}. Use .copy() to keep them apart"
-                )
-                partner.replace(partner.contents._replace(problem=problem))
+            new = step.write(builder, outer, new)
+        return new
 
     def viewed(self, step: Step, order: Order, dims: Shape | None = None) -> Tracer:
         """An array that shares this one's memory. Reading it once runs the step's checks now,

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from sorus import primitives as P
-from sorus.errors import ExecutionValueError, TypingError
+from sorus.errors import ExecutionError, ExecutionValueError, TypingError
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.join import Join, Key
 from sorus.frontends.python.flow.jumps import CODE, NORMAL, RAISED, RESULT, Exit, Jump, Outcome
+from sorus.frontends.python.flow.sharing import Sharing
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way
 from sorus.frontends.python.flow.templates import (
     Conflict,
@@ -60,6 +61,15 @@ def run(block: Block, dead: Dead = frozenset(), *, is_region: bool = False) -> O
         outcome = NORMAL
     except Jump as jump:
         outcome = jump.outcome
+    except ExecutionError as error:
+        # A check that always fails here, such as x[0] of an empty array, may never be reached.
+        may_be_skipped = any(region.base for region in trace.region.lineage())
+        if not may_be_skipped or not (is_region or len(trace.forks) > mark):
+            raise
+        builder = P.Ops(trace.region.graph)
+        message = type(error), str(error)
+        builder.emit_all(P.assert_, [builder.scalar(False, boolean)], {"message": message})
+        outcome = RAISED
     except BaseException as error:
         # Off any branch on data, the user's own exception is one that their code may yet catch.
         if not trace.is_raised_by_user(error) or not (is_region or len(trace.forks) > mark):
@@ -189,13 +199,15 @@ class Fork:
         for way in (first, second):
             join.add_cells(way)
         packed = [join.pack(way, g) for way, g in zip((first, second), given, strict=True)]
-        for way, (values, _) in zip((first, second), packed, strict=True):
-            assert way.region is not None
-            way.region.graph.results = values
+        sharing = Sharing(*packed)
+        for way, path in zip((first, second), packed, strict=True):
+            with way.resumed():
+                trace.region.graph.results = [*path.values, *sharing.flags_on(path)]
+        results, count = self._emit(), len(packed[0].values)
         with ignoring(dead):
-            passed, made = join.unpack(self._emit())
-        for way, (_, memories) in zip((first, second), packed, strict=True):
-            join.entangle(made, memories)
+            passed, made = join.unpack(results[:count])
+        sharing.apply(made, join.uncertainty, sharing.by_pair(results[count:]))
+        for way in (first, second):
             way.pass_on_frozen()
         return Outcome.among(one.exits | other.exits, passed[CODE], passed[RESULT])
 

@@ -31,6 +31,8 @@ class Guard:
         trace = current()
         if error is not None and not isinstance(error, Jump):
             is_ours = isinstance(error, Signal | SorusError)
+            if isinstance(error, ExecutionError):
+                self._check_uncaught([type(error)])
             if not (self.is_plain or is_ours) and trace.region is not self.region:
                 raise self._refusal(f"{type(error).__name__} is raised on some paths") from error
             return False
@@ -48,8 +50,11 @@ class Guard:
             if explicit:
                 raise self._refusal("a return, a raise or an assert depends on the data")
             return
-        for kind in [*explicit, *(kind for node in self._nodes() for kind in _failures(node))]:
-            if issubclass(kind, self.handled()):
+        self._check_uncaught([*explicit, *(k for node in self._nodes() for k in _failures(node))])
+
+    def _check_uncaught(self, kinds: list[type[BaseException]]) -> None:
+        for kind in kinds:
+            if self.handled and issubclass(kind, self.handled()):
                 raise self._refusal(f"a run-time {kind.__name__} would be caught")
 
     def _nodes(self) -> Iterator[Node]:

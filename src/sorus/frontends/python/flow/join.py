@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.jumps import RESULT
+from sorus.frontends.python.flow.sharing import Packed
 from sorus.frontends.python.flow.state import Slot, Snapshot, Way, freeze
 from sorus.frontends.python.flow.templates import (
     Conflict,
@@ -34,12 +35,6 @@ from sorus.ir.types import TensorType
 
 #: A `Slot`, or a name for something that is passed along with the slots, such as a result.
 Key = Hashable
-
-
-class Packed(NamedTuple):
-    values: list[Value]
-    #: For each leaf, the memory that it is a view of, if it is an array.
-    memories: list[Cell | None]
 
 
 class Join:
@@ -110,11 +105,14 @@ class Join:
         for key, template in self.templates.items():
             is_slot = isinstance(key, Slot) and key not in given
             collect(template, way.get(key) if is_slot else given[key])  # type: ignore[arg-type]
-        packed = Packed([], [])
+        packed = Packed([], [], set())
         with way.resumed():
             for x, (leaf, has_flag) in zip(found, self.leaves(), strict=True):
                 packed.values.extend(_leaf_values(x, leaf, has_flag)[: 1 + has_flag])
-                is_array = isinstance(x, Tracer) and leaf.form is Form.ARRAY
+                # A scalar has partners if it is an array with no axes on some paths.
+                is_array = isinstance(x, Tracer) and (x.form is Form.ARRAY or x.cell.partners)
+                if is_array and leaf.form is Form.ARRAY and not x.steps:
+                    packed.wholes.add(len(packed.memories))
                 packed.memories.append(x.cell if is_array else None)
             packed.values.extend(cell.contents.value for cell in self.cells)
         return packed
@@ -194,21 +192,10 @@ class Join:
         owner = outside.path if outside else f"a {type(holder).__name__}"
         return f"the entry {containers.step_text(holder, key.key)} of {owner}"
 
-    def entangle(self, made: Sequence[Cell], memories: Sequence[Cell | None]) -> None:
-        """Record what the leaves may share, given the memory that each is on one path."""
-        reason = f"that depends on the path through {self.what}"
-        standing_for: dict[Cell, list[Cell]] = defaultdict(list)
-        for cell, memory in zip(made, memories, strict=True):
-            if memory:
-                standing_for[memory].append(cell)
-        partners = {memory: [memory, *memory.partners] for memory in standing_for}
-        for memory, cells in standing_for.items():
-            for other in partners[memory]:
-                kept = [other] if other.born.is_visible else []
-                for cell in cells:
-                    for partner in [*kept, *standing_for.get(other, ())]:
-                        cell.entangle(partner, reason)
-                    cell.assumes_order |= other.assumes_order
+    @property
+    def uncertainty(self) -> str:
+        """Why it isn't known what the leaves share."""
+        return f"that depends on the path through {self.what}"
 
 
 def _leaf_values(x: Any, leaf: Leaf, has_flag: bool) -> list[Value]:

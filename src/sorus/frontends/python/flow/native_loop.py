@@ -11,9 +11,10 @@ from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.branches import Dead, ignoring, run
-from sorus.frontends.python.flow.carried import Carried, Sharing
-from sorus.frontends.python.flow.join import Key, Packed
+from sorus.frontends.python.flow.carried import Carried
+from sorus.frontends.python.flow.join import Key
 from sorus.frontends.python.flow.jumps import CODE, NORMAL, RESULT, Exit, Jump, Outcome
+from sorus.frontends.python.flow.sharing import Packed, Sharing
 from sorus.frontends.python.flow.stacking import Collector, Stacks
 from sorus.frontends.python.flow.state import Snapshot, Way
 from sorus.frontends.python.flow.templates import Same, Template
@@ -57,17 +58,17 @@ class NativeLoop:
         self.given: dict[Key, Any] = {}
         if not self.is_counted:
             self._use_while()
-        sharing = Sharing()
+        self.sharing = Sharing()
         for _ in range(_MOST_ATTEMPTS):
             start = self.join.pack(self.join.start, self.given)
-            sharing.add(start.memories)
-            end, given, head = self._attempt(sharing)
+            self.sharing.add(start)
+            end, given, head = self._attempt()
             if given is None or self.join.widen(end, given, self.dead):
                 self._peel_if_that_helps()
-                sharing = Sharing()
+                self.sharing = Sharing()
             else:
                 packed = self.join.pack(end, given)
-                if not sharing.add(packed.memories):
+                if not self.sharing.add(packed):
                     return self._emit(start, end, packed, head, going is True)
             assert end.region is not None
             end.region.discard()
@@ -81,15 +82,16 @@ class NativeLoop:
         first: dict[Key, Template] = {k: Same(x, self.join.start) for k, x in self.given.items()}
         self.join.templates = first | self.join.templates
 
-    def _attempt(self, sharing: Sharing) -> tuple[Way, dict[Key, Any] | None, list[Cell]]:
+    def _attempt(self) -> tuple[Way, dict[Key, Any] | None, list[Cell]]:
         """Trace the body once. What it passes on is None if a `while` turns out to be needed."""
-        trace = current()
-        region = trace.enter(Region(trace.region, self.join.types(), base=self.base))
+        trace, types, sharing = current(), self.join.types(), self.sharing
+        region = trace.enter(Region(trace.region, [*types, *sharing.flag_types()], base=self.base))
         region.ops.origin = self.origin
         trace.sites.update(dict.fromkeys(region.graph.params, self.site))
         with ignoring(self.dead):
-            passed, head = self.join.unpack(region.graph.params)
-        sharing.apply(head, self.join.what)
+            passed, head = self.join.unpack(region.graph.params[: len(types)])
+        reason = f"that changes from one turn of {self.join.what} to the next"
+        sharing.apply(head, reason, sharing.by_pair(region.graph.params[len(types) :]))
         index = self._index(region, passed)
         given: dict[Key, Any] = {}
         if _COUNTER in passed:
@@ -151,27 +153,29 @@ class NativeLoop:
         assert end.region is not None
         trace, body, join = current(), end.region.graph, self.join
         stacks = Stacks(self.collectors, end, head, packed.memories)
+        first = [*start.values, *self.sharing.flags_on(start)]
+        with end.resumed():
+            following = [*packed.values, *self.sharing.flags_on(packed)]
         if self.is_counted:
-            initial, following = stacks.carry(self.count, self.symbol)
-            body.results = [*packed.values, *following]
+            empty, filled = stacks.carry(self.count, self.symbol)
+            body.results = [*following, *filled]
             attrs = {"count": self.count, "index": self.symbol}
-            results = self._ops().emit_all(P.for_, [*start.values, *initial], attrs, [body])
+            results = self._ops().emit_all(P.for_, [*first, *empty], attrs, [body])
         else:
             stacks.refuse()
             with end.resumed():
-                going = self._is_going(packed.values)
-            body.results = [going, *packed.values]
-            inputs = [self._is_going(start.values), *start.values]
-            results = self._ops().emit_all(P.while_, inputs, {}, [body])
+                body.results = [self._is_going(following), *following]
+            results = self._ops().emit_all(P.while_, [self._is_going(first), *first], {}, [body])
         trace.sites.update(dict.fromkeys(results, self.site))
         with ignoring(self.dead):
             passed, made = join.unpack(results[: len(start.values)])
-        cells, memories = stacks.finish(results[len(start.values) :])
-        join.entangle([*made, *cells], [*packed.memories, *memories])
+        last = packed._replace(memories=[*packed.memories, *stacks.packed.memories])
+        sharing = Sharing(last) if runs else Sharing(last, start)
+        flags = self.sharing.by_pair(results[len(start.values) : len(first)])
+        cells = stacks.finish(results[len(first) :], made)
+        sharing.apply([*made, *cells], join.uncertainty, flags)
         if runs:
             self._trust_assignments(made, results, packed.values)
-        else:
-            join.entangle(made, start.memories)
         end.pass_on_frozen()
         if self.is_counted:
             return NORMAL

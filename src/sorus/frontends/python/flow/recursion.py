@@ -155,6 +155,11 @@ class Recursion:
         count = len(self.result.types())
         passed, made = self.result.unpack(results[:count])
         made += self.state.unpack(results[count:])[1]
+        for cell in self.state.cells:
+            # The call has dealt with the older partners, but can't see its caller's own arrays.
+            for partner, reason in cell.partners.items():
+                if partner.born.home not in self.outer:
+                    partner.spoil(reason)
         if self.returns_argument:
             for cell in made:
                 for other in {*memories, *self.shared}:

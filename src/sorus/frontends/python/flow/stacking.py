@@ -68,7 +68,7 @@ class Stacks:
     ) -> None:
         assert end.region is not None
         self.collectors, self.end, self.region = collectors, end, end.region
-        self.join = Join(end.base, "loop")
+        self.join, self.head, self.carried = Join(end.base, "loop"), set(head), carried
         self.items = {
             (number, position): item
             for number, collector in enumerate(collectors)
@@ -107,9 +107,9 @@ class Stacks:
                 following.append(ops().emit(P.update_slice, stack, row, **place))
         return initial, following
 
-    def finish(self, results: Sequence[Value]) -> tuple[list[Cell], list[Cell | None]]:
-        """Give each variable its list back, with the items. Return the stacks' cells, and the
-        memory that each one's rows were."""
+    def finish(self, results: Sequence[Value], made: Sequence[Cell]) -> list[Cell]:
+        """Give each variable its list back, with the items. Return the stacks' cells. `made` has
+        those of the arrays that the loop carried."""
         stacks = [array(value) for value in results]
         forms: list[Form] = [leaf.form for leaf, _ in self.join.leaves()]
         rows = iter([library.rows(x, form) for x, form in zip(stacks, forms, strict=True)])
@@ -134,4 +134,22 @@ class Stacks:
             own = [items for (owner, _), items in columns.items() if owner == number]
             collector.list += [item for iteration in zip(*own, strict=True) for item in iteration]
             collector.variable.cell_contents = collector.list
-        return [stack.cell for stack in stacks], self.packed.memories
+        cells = [stack.cell for stack in stacks]
+        self._share_across_iterations(cells, made)
+        return cells
+
+    def _share_across_iterations(self, stacks: Sequence[Cell], made: Sequence[Cell]) -> None:
+        """An array that is older than its iteration may also be an item from an earlier one."""
+
+        def related(memory: Cell | None) -> set[Cell]:
+            return {memory, *memory.partners} if memory else set()
+
+        reason = f"{self.join.what} may have appended one array twice"
+        items = list(zip(stacks, map(related, self.packed.memories), strict=True))
+        carried = zip(made, map(related, self.carried), strict=True)
+        older = [cell for cell, memories in [*items, *carried] if memories & self.head]
+        for stack, memories in items:
+            if stack in older or any(memory.born.is_visible for memory in memories):
+                stack.partners[stack] = reason
+            for other in older if memories.intersection(self.carried) else ():
+                stack.entangle(other, reason)

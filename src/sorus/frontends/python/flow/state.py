@@ -34,13 +34,14 @@ class Snapshot:
         #: What has state that can't be put back, with a sign of that state.
         self.iterators: dict[int, tuple[Any, int]] = {}
         self._arrays: list[tuple[Array, bytes]] = []
-        seen: dict[int, Any] = {}
+        #: All that was reached, by id.
+        self.seen: dict[int, Any] = {}
         work = [*roots, *(known.holder for known in current().outside.values())]
         while work:
             x = work.pop()
-            if type(x) in _ATOMS or id(x) in seen:
+            if type(x) in _ATOMS or id(x) in self.seen:
                 continue
-            seen[id(x)] = x
+            self.seen[id(x)] = x
             found = containers.entries(x)
             if found is not None:
                 self.saved[id(x)] = x, found

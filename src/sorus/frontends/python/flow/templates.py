@@ -12,7 +12,14 @@ from sorus.frontends.python import containers
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow.state import Slot, Way
 from sorus.frontends.python.trace import current, unsupported
-from sorus.frontends.python.tracer import Order, Tracer, form_of, python_number, supported_dtype
+from sorus.frontends.python.tracer import (
+    Order,
+    Tracer,
+    form_of,
+    python_number,
+    retrace_with_sharing_flags,
+    supported_dtype,
+)
 from sorus.ir import dims
 from sorus.ir.dims import Shape
 from sorus.ir.dtypes import DType, i64
@@ -159,6 +166,7 @@ def _opened(same: Same) -> Template:
     form = form_of(x)
     if isinstance(x, Tracer):
         if problem := way.contents(x.cell).problem:
+            retrace_with_sharing_flags()
             return Conflict(f"can't be used: {problem}")
         if way.region and dims.symbols_of(x.dims) & way.region.symbols:
             return Conflict(f"is {x.describe()}, whose size is only known inside")

@@ -95,7 +95,9 @@ def _clip_method(
     if not steps:
         return call_ufunc(np.positive, x, out=out, **options)
     if len(steps) == 2:
-        dtype = options.get("dtype") or common_dtype(x, *(bound for _, bound in steps))
+        common = common_dtype(x, *(bound for _, bound in steps))
+        # NumPy's clip has no loop for bfloat16.
+        dtype = options.get("dtype") or (np.float32 if common.name == "bfloat16" else common)
         x = call_ufunc(np.maximum, x, steps[0][1], dtype=dtype, casting="unsafe")
     return call_ufunc(steps[-1][0], x, steps[-1][1], out=out, **options)
 

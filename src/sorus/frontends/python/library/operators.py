@@ -84,9 +84,16 @@ def _define_binary(name: str, ufunc: np.ufunc) -> None:
         return _operate(ufunc, _plain(other) if is_python(x) else other, x)
 
     def in_place(x: Tracer, other: Any) -> Any:
-        if x.form is not Form.ARRAY or not _accepts(ufunc, x, other):
+        if not _accepts(ufunc, x, other):
             return NotImplemented
-        return call_ufunc(ufunc, x, other, out=x)
+        if x.form is Form.ARRAY:
+            return call_ufunc(ufunc, x, other, out=x)
+        result = forward(x, other)
+        # On some paths through a join, a scalar with partners is one of those arrays.
+        for partner, reason in x.cell.partners.items():
+            partner.spoil(reason)
+            x.cell.spoil(reason)
+        return result
 
     def compare(x: Tracer, other: Any) -> Any:
         is_foreign = other is None or isinstance(other, str)

@@ -49,7 +49,7 @@ def _is_column_major(x: Tracer, order: str | None) -> bool:
     if letter in "AK" and not views.has_one_long_axis(x.dims):
         if x.order is Order.UNKNOWN:
             raise unsupported(f"order={order!r} depends on the layout in memory: use 'C' or 'F'")
-        current().relies_on_order = True
+        current().relies_on_order.add(x.cell)
     return letter == "F"
 
 

@@ -126,6 +126,8 @@ class Expressions(ast.NodeTransformer):
         if name == "super" and not node.args and self.receiver:
             node.args = [placed(load(n), node) for n in ("__class__", self.receiver)]
         match node.args:
+            case [only] if name == "sum" and _is_filter(only) and not node.keywords:
+                return placed(invoke("summed", node.func, *self._filter(only)), node)
             case [ast.GeneratorExp(element, loops) as only] if name in _CONSUMERS:
                 node.args = [ast.copy_location(ast.ListComp(element, loops), only)]
             case [ast.GeneratorExp(element, [loop]) as only] if name in ("any", "all"):
@@ -143,16 +145,42 @@ class Expressions(ast.NodeTransformer):
             return self.generic_visit(node)
         return placed(invoke("listed", *self._loop(node)), node)
 
-    def _loop(self, node: ast.ListComp) -> list[ast.expr]:
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        tests, node.ifs = node.ifs, []
+        self.generic_visit(node)
+        node.ifs = [placed(invoke("kept", self.condition(test)), test) for test in tests]
+        return node
+
+    def _filter(self, node: Any) -> list[ast.expr]:
+        """As `_loop`, but the function takes one more, which it gives the element if it is kept."""
+        (loop,), take = node.generators, f"{RUNTIME}take"
+        element: ast.expr = ast.Call(load(take), [node.elt], [])
+        for test in reversed(loop.ifs):
+            element = ast.IfExp(test, element, constant(None))
+        loop.ifs = []
+        return self._loop(placed(ast.ListComp(element, [loop]), node), take)
+
+    def _loop(self, node: ast.ListComp, *parameters: str) -> list[ast.expr]:
         """Its site, its items, and a function from an item to its element."""
         self.generic_visit(node)
         (loop,), item = node.generators, f"{RUNTIME}item"
         items, loop.iter = loop.iter, placed(tuple_of([load(item)]), node)
-        return [self.site(node), items, thunk(ast.Subscript(node, constant(0), ast.Load()), item)]
+        element = ast.Subscript(node, constant(0), ast.Load())
+        return [self.site(node), items, thunk(element, item, *parameters)]
 
 
-def _is_simple(node: ast.ListComp | ast.GeneratorExp) -> bool:
+def _is_separable(node: ast.ListComp | ast.GeneratorExp) -> bool:
     """Whether each item can have a call of its own. A closure in the element would notice."""
     first, *others = node.generators
     has_closure = scopes.contains([node.elt], ast.Lambda, ast.GeneratorExp)
-    return can_wait(node) and not (has_closure or others or first.ifs or first.is_async)
+    return can_wait(node) and not (has_closure or others or first.is_async)
+
+
+def _is_simple(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    return _is_separable(node) and not node.generators[0].ifs
+
+
+def _is_filter(node: ast.expr) -> bool:
+    if not isinstance(node, ast.ListComp | ast.GeneratorExp):
+        return False
+    return _is_separable(node) and bool(node.generators[0].ifs)

@@ -108,6 +108,24 @@ def searched(test: Any, site: Hashable, iterable: Any, element: Callable[[Any], 
     return answer
 
 
+def summed(fold: Any, site: Hashable, iterable: Any, offer: Callable[[Any, Any], Any]) -> Any:
+    """`sum` of a comprehension with an `if`, as a loop, since the data may decide what it keeps."""
+    is_sum = fold == sum
+    total: Any = 0 if is_sum else ()
+
+    def add(element: Any) -> None:
+        nonlocal total
+        total = total + (element if is_sum else (element,))
+
+    with frames.entered(Frame(lambda: total, offer, ())):
+        loops.for_loop(site, iterable, lambda item: offer(item, add), None, frozenset())
+    return total if is_sum else call(fold)(list(total))
+
+
+def kept(test: Any) -> Any:
+    return concrete(test, "to filter a comprehension", "Index an array with a mask instead")
+
+
 def is_(a: Any, b: Any) -> Any:
     if a is b or a is None or b is None:
         return a is b

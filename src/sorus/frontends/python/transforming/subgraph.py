@@ -11,6 +11,7 @@ from sorus.frontends.python import containers
 from sorus.frontends.python.flow import branches, frames
 from sorus.frontends.python.flow.join import Join
 from sorus.frontends.python.flow.jumps import RAISED, Exit, Jump, Outcome
+from sorus.frontends.python.flow.sharing import Sharing
 from sorus.frontends.python.flow.state import Snapshot, Way
 from sorus.frontends.python.flow.templates import detached
 from sorus.frontends.python.overrides import callee
@@ -153,7 +154,7 @@ class Subgraph:
         trace = current()
         trace.region.symbols |= self.symbols
         passed, made = self.join.unpack(results[len(self.written) :])
-        self.join.entangle(made, self.packed.memories)
+        Sharing(self.packed).apply(made, self.join.uncertainty)
         self.way.pass_on_frozen()
         for (x, _), value in zip(self.written, results, strict=False):
             x.write(value)
