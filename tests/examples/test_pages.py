@@ -3,7 +3,8 @@ from support.pages import run_examples
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/jit.md", "docs/gradients.md", "docs/extending.md"]
+    "page",
+    ["README.md", "docs/jit.md", "docs/gradients.md", "docs/extending.md", "docs/training.md"],
 )
 def test_the_examples_run(page):
     run_examples(page)

@@ -16,7 +16,7 @@ import safetensors.numpy
 from support.training import assert_identical
 
 import sorus
-from sorus import load_checkpoint, optim, save_checkpoint
+from sorus import load_checkpoint, nn, optim, save_checkpoint
 from sorus.ir.dtypes import ALL
 from sorus.random import Generator
 
@@ -92,6 +92,12 @@ def test_a_resumed_run_equals_an_unbroken_one(path):
     assert_identical(resumed, run_until(start(0), 12))
     assert resumed["opt"].steps == 6
     assert resumed["opt"].loss_scale.scale == 1024
+
+
+def test_a_module_is_saved_under_the_names_of_its_state_dict_without_its_settings(path):
+    model = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Dropout(0.5))
+    save_checkpoint(path, model)
+    assert set(safetensors.numpy.load_file(path)) == {*model.state_dict(), "2.rng.state"}
 
 
 def test_the_names_of_our_own_state_never_change(path):

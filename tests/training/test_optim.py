@@ -258,6 +258,18 @@ def test_updates_after_a_backward_pass_need_no_copies():
     assert [(s.is_copy, len(s.writes)) for s in writers] == [(False, 3)] * 2
 
 
+def test_symbolic_sizes_and_changing_settings_add_no_checks():
+    compiled = sorus.jit(step)
+    with on_reference() as modules:
+        for n in 3, 5, 7:
+            model = [np.ones((n, n + 1)), np.ones(n)]
+            opt = optim.AdamW(model, weight_decay=1 / n, max_grad_norm=math.inf)
+            compiled(model, opt, copy.deepcopy(model))
+    assert len(modules) == 2
+    assert not any(node.effect or node.regions for node in modules[1].walk())
+    assert opt.grad_norm == pytest.approx(63**0.5)
+
+
 ONES = np.ones((2, 2))
 
 

@@ -80,6 +80,20 @@ def test_compiled_draws_have_the_same_bits_for_any_size_and_thread_count():
     assert_identical(rng, plain)
 
 
+def test_bounds_and_sizes_may_be_computed():
+    def draw(rng, low, x):
+        row, total = rng.spawn(len(x)), 0.0
+        for i in range(len(x)):
+            total += row[i].normal() - row[i].normal()
+        return total, rng.integers(low, x.astype(np.int64)), rng.normal(x, size=(low + 5, len(x)))
+
+    ours, theirs, compiled = Generator(0), Generator(0), sorus.jit(draw)
+    with on_reference():
+        for low in -3, 2, 0:
+            x = np.full(12 + low, 9.0)
+            assert_identical(compiled(ours, low, x), draw(theirs, low, x))
+
+
 def test_the_shape_only_arranges_a_draw():
     flat = Generator(1).normal(size=24)
     assert_identical(Generator(1).normal(size=(2, 3, 4)), flat.reshape(2, 3, 4))

@@ -7,6 +7,7 @@ attributes are the names in checkpoints, and must stay.
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, TypedDict
 
@@ -197,4 +198,4 @@ class Optimizer(abc.ABC):
 
 
 def _limit(name: str, x: float | None) -> float | None:
-    return None if x is None else number(name, x)
+    return x if x is None or x == math.inf else number(name, x)

@@ -88,7 +88,7 @@ class Generator:
     def __init__(self, seed: int) -> None:
         message = "the seed must be an integer from 0 to 2**64 - 1"
         require(_is_integer(seed) and np.ndim(seed) == 0, message)
-        require((seed >= 0) & (seed >> 32 < 2**32 if type(seed) is int else True), message)
+        require((seed >= 0) & (seed < 2**64), message)
         self.state = np.array([seed, 0], np.uint64)
 
     def uniform(
