@@ -16,6 +16,7 @@ import pytest
 from support.jit import assert_same, assert_same_as_numpy, assert_same_calls, compiling
 
 import sorus
+from sorus.compiled import variants
 
 X = np.array([1.0, -2.0, 3.0])
 WEIGHTS, RATE, COUNT = np.ones(3), 0.5, 0
@@ -322,6 +323,19 @@ def test_a_hundred_batch_sizes_cost_two_compiles():
 
     calls = [(X, np.cos(np.arange(n * 3.0)).reshape(n, 3), np.ones(n)) for n in range(1, 101)]
     assert len(assert_same_calls(fn, calls)) == 2
+
+
+def test_the_first_size_keeps_its_own_code(monkeypatch):
+    load, used = variants.load, []
+
+    def recording(module, *rest):
+        entry, is_fixed = load(module, *rest), module.main.params[0].type.is_static
+        return lambda x: (result := entry(x)) and (used.append(is_fixed) or result)
+
+    monkeypatch.setattr(variants, "load", recording)
+    fn = sorus.jit(lambda x: x.sum())
+    assert [fn(np.ones(n)) for n in (8, 3, 8, 5, 8)] == [8, 3, 8, 5, 8]
+    assert used == [True, False, True, False, True]
 
 
 def test_results_are_fresh():

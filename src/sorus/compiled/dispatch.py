@@ -124,8 +124,8 @@ class _Dispatcher:
     def __init__(self, threads: int | None, static: tuple[str, ...]) -> None:
         self.threads, self.static = threads, static
         self.history = History()
-        #: The newest come first. The list is replaced, never changed, so calls need no lock.
-        self.variants: list[variants.Variant] = []
+        #: By the number of their compile. It is replaced, never changed, so calls need no lock.
+        self.variants: dict[int, variants.Variant] = {}
         self.latest: variants.Variant = lambda target, args, kwargs: MISS
 
     def search(self, target: Any, like: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -134,11 +134,11 @@ class _Dispatcher:
         tried: list[variants.Variant] = []
         while True:
             known = self.variants
-            for variant in known:
+            for variant in reversed(known.values()):
                 if variant not in tried and (result := variant(target, args, kwargs)) is not MISS:
                     self.latest = variant
                     return result
-            tried = known
+            tried = list(known.values())
             with _compiling:
                 if self.variants is known:
                     traced = tracing.trace(target, like, args, kwargs, self.history, self.static)
@@ -152,8 +152,10 @@ class _Dispatcher:
         return result
 
     def _compile(self, traced: tracing.Traced, like: Any) -> variants.Variant:
-        variant = self.latest = variants.build(traced, loading.thread_count(self.threads))
-        self.variants = [variant, *self.variants][:_MOST_VARIANTS]
+        threads, number = loading.thread_count(self.threads), self.history.compiles
+        variant = self.latest = variants.build(traced, threads, earlier=self.variants)
+        kept = {n: old for n, old in self.variants.items() if n > number - _MOST_VARIANTS}
+        self.variants = {**kept, number: variant}
         self.history.compiles += 1
         if self.history.compiles == _COMPILES_BEFORE_WARNING:
             fixed = sorted(traced.choices.fixed)

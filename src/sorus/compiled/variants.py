@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,7 +32,13 @@ def load(
     return loading.load_traced(module, threads).entry(inputs, outputs, callbacks)
 
 
-def build(traced: Traced, threads: int, loader: Callable[..., Entry] | None = None) -> Variant:
+def build(
+    traced: Traced,
+    threads: int,
+    loader: Callable[..., Entry] | None = None,
+    earlier: Mapping[int, Variant] | None = None,
+) -> Variant:
+    """`earlier` has the function's other variants, by the number of their compile."""
     guard, inputs, module = traced.mirror.guard, traced.mirror.inputs.all, traced.module
     forms = [entry.tracer.form for entry in inputs]
     # An array that was computed may have taken its order from any input.
@@ -55,6 +61,11 @@ def build(traced: Traced, threads: int, loader: Callable[..., Entry] | None = No
         ]
         for number, stop in enumerate(traced.stops):
             lines += _indented([f"if number == {number}:", *_indented(stop)])
+    number, test = traced.mirror.inputs.predecessor or (-1, "")
+    if earlier and number in earlier:
+        # Code for fixed sizes is faster, and a size then always rounds the same way.
+        call = f"{guard.constant(earlier[number])}(function, args, kwargs)"
+        lines.insert(0, f"if {test} and (r := {call}) is not MISS: return r")
     variant: Variant = guard.function([*lines, *traced.ending])
     return variant
 

@@ -60,6 +60,8 @@ class Guard:
         """`ending` runs if all the checks pass."""
         checks = [f"  {line}" for line in self.lines]
         lines = ["try:", *checks, "except Exception: return MISS", *ending]
-        text = "def compiled_call(function, args, kwargs):\n" + "".join(f" {line}\n" for line in lines)
+        text = "def compiled_call(function, args, kwargs):\n" + "".join(
+            f" {line}\n" for line in lines
+        )
         exec(compile(text, "<sorus>", "exec"), self.namespace)
         return self.namespace["compiled_call"]

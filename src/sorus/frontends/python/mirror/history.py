@@ -1,5 +1,6 @@
 """What a function's earlier compiles saw. Whatever has changed is made a run-time value."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
@@ -15,6 +16,12 @@ class History:
     def has_changed(self, key: Hashable, value: Any) -> bool:
         self._seen[key][self.compiles] = value
         return not all(same_constant(value, old) for old in self._seen[key].values())
+
+    def last_fixed(self, key: Hashable) -> tuple[int, Any]:
+        """The number of the last compile before it changed, and its value until then."""
+        seen = self._seen[key]
+        first = next(iter(seen.values()))
+        return max(itertools.takewhile(lambda number: seen[number] == first, seen)), first
 
     def course(self, key: Hashable) -> Hashable:
         """Sizes that have always been equal share a symbol."""

@@ -28,12 +28,19 @@ class Inputs:
     def __init__(self, trace: Trace, guard: Guard, history: History) -> None:
         self.trace, self.guard, self.history = trace, guard, history
         self.all: list[Input] = []
+        #: If a size is symbolic: an earlier compile that had it fixed, and a test for its value.
+        self.predecessor: tuple[int, str] | None = None
         self._symbols: dict[Hashable, str] = {}
 
     def array(self, x: Any, source: Source) -> Tracer:
         shape = [self._size(f"{source.path}.shape[{i}]", n, x.ndim) for i, n in enumerate(x.shape)]
         tracer = self._add(source, Form.ARRAY, supported_dtype(x.dtype), tuple(shape))
         self.trace.input_cells.add(tracer.cell)
+        for axis, dim in enumerate(shape):
+            if not isinstance(dim, int) and self.predecessor is None:
+                number, size = self.history.last_fixed((f"{source.path}.shape[{axis}]", x.ndim))
+                code = f"getattr({source.code}, 'shape', ())[{axis}:{axis + 1}]"
+                self.predecessor = number, f"{code} == ({size},)"
         return tracer
 
     def number(self, x: Any, source: Source, form: Form) -> Any:
