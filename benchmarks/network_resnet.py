@@ -20,11 +20,11 @@ _SGD = {"lr": 1e-3, "momentum": 0.9, "weight_decay": 5e-4}
 
 
 def batches(count, sizes=SIZES):
-    """Noise around a faint pattern for each class, so that there is something to learn."""
+    """Noise around a faint colour for each class, so that there is something to learn."""
     random, image = np.random.default_rng(0), (3, sizes.side, sizes.side)
-    patterns = random.standard_normal((sizes.classes, *image), np.float32) / 4
+    colours = random.standard_normal((sizes.classes, 3, 1, 1), np.float32) / 4
     return [
-        (patterns[labels] + random.standard_normal((sizes.batch, *image), np.float32), labels)
+        (colours[labels] + random.standard_normal((sizes.batch, *image), np.float32), labels)
         for labels in random.integers(0, sizes.classes, (count, sizes.batch))
     ]
 

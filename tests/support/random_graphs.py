@@ -258,6 +258,14 @@ class _Generator:
         w = self.small(self.like((filters, channels // groups, *sizes)))
         y = self.ops.emit(P.conv, self.small(x), w, groups=groups, **self.window(x, sizes))
         self.keep(y, _SMALL**2 * channels * dims.product(sizes))
+        self.gradients(y, _SMALL**2 * (filters * dims.product(sizes) + _most(y.type.size)))
+
+    def gradients(self, y, bound):
+        node = y.node
+        if node.inputs and _most(y.type.size) <= _MOST_ELEMENTS and self.chance(0.4):
+            g = self.small(self.like(y.shape))
+            for slope in node.op.gradient(self.ops, g, y, *node.inputs, **node.attrs):
+                self.keep(slope, bound)
 
     def pool_windows(self, x):
         sizes = tuple(self.random.choice([1, 2, 3]) for _ in x.shape[2:])
@@ -266,6 +274,7 @@ class _Generator:
         y = self.ops.emit(P.pool, self.small(x), **attrs)
         # A window that is all padding gives minus infinity.
         self.keep(self.ops.apply(P.maximum, y, -_SMALL) if reduction == "max" else y, 27 * _SMALL)
+        self.gradients(y, 27 * _SMALL)
 
     def concat(self, x):
         axis = self.random.randrange(x.rank or 1)

@@ -35,8 +35,7 @@ def test_the_loss_follows_pytorch(resnet):
     steps = train_briefly.sorus_step(ours, 2), theirs
     actual, expected = ([step(*batch) for batch in resnet.batches(20, sizes)] for step in steps)
     np.testing.assert_allclose(actual, expected, rtol=1e-3)
-    print(np.abs(np.array(actual) / expected - 1).max(), actual)
-    assert np.mean(actual[-5:]) < 0.95 * np.mean(actual[:5])
+    assert np.mean(actual[-5:]) < 0.8 * np.mean(actual[:5])
 
 
 def training_step(resnet, sizes):

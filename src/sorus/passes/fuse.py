@@ -2,6 +2,7 @@
 
 A group takes the place of its last member. That is sound as long as nothing outside the group has
 read it, so the first outside reader closes a group. One sweep is enough, and it can't make a cycle.
+Reductions that sweep the same input share a group too, although neither reads the other.
 """
 
 from __future__ import annotations
@@ -10,9 +11,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sorus import primitives as P
+from sorus.ir import dims
+from sorus.ir.core import literal_of
 from sorus.ir.dims import Shape
 from sorus.ir.graph import Graph, Module, Node, Value, merge_origins
-from sorus.ir.primitive import Fusion
+from sorus.ir.primitive import Effect, Fusion
+from sorus.passes.ordering import advance, delay_reshapes
 from sorus.primitives.shapes import reduced
 
 #: Beyond this, a kernel runs out of registers and LLVM's time stops being linear.
@@ -62,10 +66,18 @@ def _loops_of(node: Node) -> _Loops | None:
 
 
 def _fuse_graph(graph: Graph) -> None:
+    delay_reshapes(graph)
     position = {node: index for index, node in enumerate(graph)}
     group_of: dict[Node | None, _Group] = {}
+    last_sweep: dict[Value, Node] = {}
+    # `advance` can't take a group back past a check, to before the last anchor ahead of that check.
+    last_anchor = horizon = -1
     for node in position:
+        last_anchor = position[node] if node.op.fusion is Fusion.ANCHOR else last_anchor
+        horizon = last_anchor if node.op.may_fail or node.op.effect is not Effect.NONE else horizon
         producers = dict.fromkeys(group_of[v.node] for v in node.reads() if v.node in group_of)
+        for other in producers:
+            other.is_open &= position[other.nodes[-1]] >= horizon or not _frees_memory(other)
         loops = _loops_of(node)
         if loops is not None:
             group = _Group(loops, [node])
@@ -81,11 +93,36 @@ def _fuse_graph(graph: Graph) -> None:
             group_of.update(dict.fromkeys(group.nodes, group))
         for other in producers:
             other.is_open = False
+        if node.op.fusion is Fusion.REDUCTION:
+            group = group_of[node]
+            for value in _swept(group):
+                other = group_of[last_sweep.get(value, node)]
+                fits = len(group.nodes) + len(other.nodes) <= _MAX_GROUP
+                if other is not group and other.is_open and other.loops == group.loops and fits:
+                    group.nodes = sorted(group.nodes + other.nodes, key=position.__getitem__)
+                    group_of.update(dict.fromkeys(other.nodes, group))
+                last_sweep[value] = node
     for node in position:
         for region in node.regions:
             _fuse_graph(region)
+    anchors: dict[Node, int] = {}
     for group in dict.fromkeys(group_of.values()):
-        _outline(graph, group.nodes)
+        fused = _outline(graph, group.nodes)
+        position[fused] = position[group.nodes[-1]]
+        if group.loops.anchored:
+            anchors[fused] = next(position[x] for x in group.nodes if x.op.fusion is Fusion.ANCHOR)
+    advance(graph, position, anchors)
+
+
+def _frees_memory(group: _Group) -> bool:
+    """Whether an anchor's inputs are so much larger than its result that it should not wait."""
+    anchors = (node for node in group.nodes if node.op.fusion is Fusion.ANCHOR)
+    sizes = (x.type.size for node in anchors for x in node.inputs if not literal_of(x))
+    return sum(map(dims.typical, sizes)) > 4 * dims.typical(dims.product(group.loops.domain))
+
+
+def _swept(group: _Group) -> list[Value]:
+    return [x for node in group.nodes for x in node.inputs if x.shape == group.loops.domain]
 
 
 def _is_immediate(value: Value) -> bool:
@@ -93,7 +130,7 @@ def _is_immediate(value: Value) -> bool:
     return known and value.type.size == 1
 
 
-def _outline(graph: Graph, nodes: list[Node]) -> None:
+def _outline(graph: Graph, nodes: list[Node]) -> Node:
     """Move `nodes` into the body of a new `fused` node."""
     members, body, after = set(nodes), Graph(), nodes[-1].next
     params: dict[Value, Value] = {}
@@ -125,3 +162,4 @@ def _outline(graph: Graph, nodes: list[Node]) -> None:
     for source in immediates:
         if source.is_dead:
             source.erase()
+    return fused

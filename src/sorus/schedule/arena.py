@@ -15,6 +15,9 @@ from sorus.ir.dims import Dim
 from sorus.schedule.buffers import Buffer
 from sorus.schedule.steps import Bind, Block, Launch, Step
 
+#: A buffer that would leave nearly all of a slot empty, for who knows how long, gets another.
+_LEAST_SHARE, _NEGLIGIBLE_BYTES = 8, 64 * 1024
+
 
 @dataclass(eq=False)
 class Slot:
@@ -34,6 +37,8 @@ class Stage:
     slots: list[Slot] = field(default_factory=list)
     #: While planning, the slots that hold nothing, from small to large.
     free: list[Slot] = field(default_factory=list)
+    #: Kernels take turns in this one. Its size depends on the threads, so no guess would fit it.
+    scratch: Slot = field(default_factory=Slot)
 
 
 def plan(block: Block, elsewhere: Collection[Buffer] = ()) -> list[Stage]:
@@ -41,17 +46,27 @@ def plan(block: Block, elsewhere: Collection[Buffer] = ()) -> list[Stage]:
     stages = [Stage()]
     first_stage: dict[str, int] = {}
     places: dict[Buffer, tuple[Stage, Slot]] = {}
+
+    def stage_of(buffer: Buffer) -> Stage:
+        symbols = dims.symbols_of([buffer.nbytes])
+        return stages[max((first_stage.get(name, 0) for name in symbols), default=0)]
+
     for index, step in enumerate(block.steps):
         stages[-1].steps.append(step)
         for buffer in born[index]:
-            symbols = dims.symbols_of([buffer.nbytes])
-            stage = stages[max((first_stage.get(name, 0) for name in symbols), default=0)]
+            stage = stage_of(buffer)
             places[buffer] = stage, _take_slot(buffer, stage)
+        if isinstance(step, Launch) and step.scratch:
+            stage_of(step.scratch).scratch.buffers.append(step.scratch)
         for stage, slot in map(places.__getitem__, dying[index]):
             bisect.insort_left(stage.free, slot, key=lambda slot: slot.typical_bytes)
         if isinstance(step, Bind):
             first_stage[step.symbol] = len(stages)
             stages.append(Stage())
+    for stage in stages:
+        if stage.scratch.buffers:
+            stage.scratch.typical_bytes = max(map(dims.typical, stage.scratch.sizes))
+            stage.slots.append(stage.scratch)
     return stages
 
 
@@ -61,8 +76,7 @@ def _births_and_deaths(
     born: dict[int, list[Buffer]] = defaultdict(list)
     last: dict[Buffer, int] = {}
     for index, step in enumerate(block.steps):
-        scratch = [step.scratch] if isinstance(step, Launch) and step.scratch else []
-        for buffer in [*filter(own.__contains__, step.touched()), *scratch]:
+        for buffer in filter(own.__contains__, step.touched()):
             if buffer not in last:
                 born[index].append(buffer)
             last[buffer] = index
@@ -75,9 +89,10 @@ def _births_and_deaths(
 def _take_slot(buffer: Buffer, stage: Stage) -> Slot:
     """The tightest free slot, and of equals the warmest. Failing that, the largest one grows."""
     wanted, free = dims.typical(buffer.nbytes), stage.free
-    if free:
-        tightest = bisect.bisect_left(free, wanted, key=lambda slot: slot.typical_bytes)
-        slot = free.pop(min(tightest, len(free) - 1))
+    tightest = bisect.bisect_left(free, wanted, key=lambda slot: slot.typical_bytes)
+    tightest = min(tightest, len(free) - 1)
+    if free and free[tightest].typical_bytes <= wanted * _LEAST_SHARE + _NEGLIGIBLE_BYTES:
+        slot = free.pop(tightest)
     else:
         slot = Slot()
         stage.slots.append(slot)

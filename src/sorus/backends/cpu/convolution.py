@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sorus import primitives as P
 from sorus.backends.cpu import winograd
 from sorus.backends.cpu.anchors import contract, reduce_last_axes, sum_of_products
-from sorus.backends.cpu.filter_parts import launch_in_parts
+from sorus.backends.cpu.filter_parts import add_parts, launch_in_parts
 from sorus.backends.cpu.kernels.filter_gradient import FilterGradient
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, Padding, flops_of
@@ -13,7 +13,8 @@ from sorus.backends.cpu.windows import padded, padding_of, phases, window_of, wi
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Node
-from sorus.ir.types import CHANNEL_BLOCK
+from sorus.ir.types import CHANNEL_BLOCK, Layout, TensorType
+from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
 
 #: The most of a filter gradient that one task sums.
@@ -164,8 +165,12 @@ def _even_share(count: int, most: int) -> int:
 def _depthwise_filters(
     lowering: CpuLowering, node: Node, epilogue: Epilogue, patches: View, g: View
 ) -> None:
-    window = range(g.rank, patches.rank)
-    order = [1, patches.rank, *window, 0, *range(2, g.rank)]
+    """Each image on its own first, so that it is still in the cache for the next tap."""
+    window, places = range(g.rank, patches.rank), range(2, g.rank)
     views = patches, g.extended(patches.shape[g.rank :])
-    reads = [view.extended((1,)).transposed(order) for view in views]
-    reduce_last_axes(lowering, flops_of(node), epilogue, sum_of_products(g.dtype), *reads)
+    reads = [view.transposed([0, 1, *window, *places]) for view in views]
+    layout = Layout.BLOCKED if patches.blocks else Layout.CHANNELS_LAST
+    sums = lowering.fresh(TensorType(g.dtype, reads[0].shape[: g.rank], layout))
+    first = Epilogue(node.op.name, Formula.copy(g.dtype), [], [sums])
+    reduce_last_axes(lowering, flops_of(node), first, sum_of_products(g.dtype), *reads)
+    add_parts(lowering, node, epilogue, sums.extended((1,)).transposed([0, 1, g.rank, *places]))

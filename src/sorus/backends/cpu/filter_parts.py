@@ -40,7 +40,11 @@ def launch_in_parts(
         return
     sums = lowering.fresh(TensorType(dtype, (parts, filters, *rest)))
     launch(Epilogue(node.op.name, Formula.copy(dtype), [], [sums]))
-    last = epilogue._replace(name=epilogue.name.replace(node.op.name, "parts", 1))
-    reduce_last_axes(
-        lowering, 0, last, plain_sum(dtype), sums.transposed([*range(1, sums.rank), 0])
-    )
+    add_parts(lowering, node, epilogue, sums)
+
+
+def add_parts(lowering: CpuLowering, node: Node, epilogue: Epilogue, sums: View) -> None:
+    """`sums` has the parts, and then the axes of the result."""
+    epilogue = epilogue._replace(name=epilogue.name.replace(node.op.name, "parts", 1))
+    parts_last = sums.transposed([*range(1, sums.rank), 0])
+    reduce_last_axes(lowering, 0, epilogue, plain_sum(sums.dtype), parts_last)

@@ -22,6 +22,7 @@ from sorus.backends.cpu.kernels.indexing import (
     walk,
 )
 from sorus.ir import dims
+from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
 
@@ -109,7 +110,7 @@ class _Nest:
         """Roughly the instructions for each element, with vectors along `axis`."""
         busiest = [i for i, varies in enumerate(self.operand_varies) if varies]
         strides = [axis.strides[i] for i in busiest] or axis.strides
-        per_vector = self.formula.cost + sum(0 if is_dense(s) else 2 * lanes for s in strides)
+        per_vector = self.formula.cost + lanes * sum(map(_lane_cost, strides))
         length = max(dims.typical(axis.size), 1)
         return (per_vector * -(-length // lanes) + (12 if along_row else 2)) / length
 
@@ -260,6 +261,11 @@ class _Nest:
                 for index, term in reductions.items():
                     totals[index].value = _combine(term, totals[index].value, partials[index].value)
         return {index: total.value for index, total in totals.items()}
+
+
+def _lane_cost(stride: dims.Dim) -> int:
+    """Lanes that lie far apart are in different cache lines, and often in one set."""
+    return 0 if is_dense(stride) else 2 if abs(dims.typical(stride)) <= CHANNEL_BLOCK else 3
 
 
 def _identity(term: Term, lanes: int) -> kl.Val:

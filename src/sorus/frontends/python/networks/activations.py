@@ -1,7 +1,7 @@
 """The activations whose lowering matters to the kernels around them."""
 
 from sorus import primitives as P
-from sorus.frontends.python.library.terms import term, where, widened
+from sorus.frontends.python.library.terms import term, widened
 from sorus.frontends.python.networks.arguments import Tensor, axis_of, checked
 from sorus.frontends.python.tracer import array, array_or_scalar
 from sorus.primitives.rules import Term, apply
@@ -10,7 +10,7 @@ from sorus.primitives.rules import Term, apply
 def relu(input: Tensor) -> Tensor:
     """`max(input, 0)`, whose gradient at 0 is 0."""
     x = term(checked(input, "relu's input", dtype="fi").value)
-    return array_or_scalar(where(x <= 0, 0, x).value)
+    return array_or_scalar(apply(P.relu, x).value)
 
 
 def softmax(input: Tensor, dim: int) -> Tensor:
