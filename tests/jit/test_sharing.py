@@ -132,6 +132,30 @@ def an_item_is_also_a_variable(x):
     return items[-2]
 
 
+@refused
+def recursion_returns_one_array_twice(x):
+    def pair(n):
+        if n <= 0:
+            return (x + 1,) * 2
+        return pair(n - 1)
+
+    a, b = pair(int(x[2]))
+    a += 1
+    return b
+
+
+@refused
+def differentiated_function_writes_to_what_it_may_capture(x):
+    a = x + 1
+    chosen = a if x[0] > 0 else x * 2
+
+    def loss(p):
+        p += 1
+        return (p * chosen).sum()
+
+    return sorus.grad(loss)(a)
+
+
 @pytest.mark.parametrize("native", [False, True], ids=["reference", "native"])
 @pytest.mark.parametrize("fn", FOLLOWED)
 def test_followed(fn, native):

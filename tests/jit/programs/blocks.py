@@ -43,6 +43,9 @@ class Blocks(Statements):
     def start(self):
         """Variables for the rest to change."""
         names = [self.plan.pick(_START) for _ in range(self.plan.between(1, 3))]
+        names += (
+            ["define_box"] * 2 * (self.plan.mixes[0].count("change_box") > _SIMPLE["change_box"])
+        )
         return [line for name in names for line in getattr(self, name)() or []]
 
     def one(self):

@@ -26,7 +26,7 @@ _STEP = 1e-6
 _REFUSALS = {
     "may or may not share memory": "write to memory that may be shared",
     "may or may not be the same object": "change to a container that may be shared",
-    "differs between its recursive calls": "write to an argument of a recursive call",
+    "differs between its recursive calls": "change to an argument of a recursive call",
     "appends an array that it later changes": "change to an appended array",
     "is not row-major": "write through a reshaped strided argument",
     "on one path and": "kind depends on the path",

@@ -111,15 +111,17 @@ class Statements(Expressions):
         return line and [line]
 
     def define_box(self):
-        model = self.variable()
-        items = [self.value_for(model).code for _ in range(2)]
-        other = self.scope.boxes and not self.is_owned and self.plan.pick(self.scope.boxes)
-        if other and self.plan.chance(50):
-            name = self.scope.new_name()
+        other = self.scope.boxes and self.plan.pick(self.scope.boxes)
+        if other:
+            name, like = self.scope.new_name(), self.value_for(other.entries[0]).code
             entries = [x._replace(code=x.code.replace(other.name, name)) for x in other.entries]
             self.scope.variables += entries
             self.scope.boxes.append(Box(name, other.style, tuple(entries), True))
-            return [f"{name} = {other.name}"]
+            if not self.is_owned and self.plan.chance(50):
+                return [f"{name} = {other.name}"]
+            return [f"{name} = {box_code(other.style, [like, like])}"]
+        model = self.variable()
+        items = [self.value_for(model).code for _ in range(2)]
         box = define_box(self.plan, self.scope, model.kind)
         return [f"{box.name} = {box_code(box.style, items)}"]
 

@@ -136,6 +136,8 @@ class Trace(abc.ABC):
         #: The same by the id of its cell, which is kept. Later joins must not take it for one that
         #: was never assigned.
         self.lost: dict[int, tuple[Any, Conflict]] = {}
+        #: For the id of a container that a join has frozen, all that it may be, by id.
+        self.look_alikes: dict[int, dict[int, Any]] = {}
         #: The conditions and loops at which that happened.
         self.suspects: list[Value] = []
         self.suspect_loops: list[Hashable] = []

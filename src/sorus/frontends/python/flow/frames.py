@@ -1,5 +1,6 @@
 """The variables of the functions being traced. Rewriting puts each in a closure cell."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import CellType
@@ -26,6 +27,8 @@ class Frame:
         self.dead_at_return = self.cell_ids(dead_at_return)
         #: The cells of the variables that nothing reads after the join being made.
         self.dead: frozenset[int] = frozenset()
+        #: What its running loops take their items from, which no variable may hold any more.
+        self.iterated: list[Any] = []
 
     def cell_ids(self, names: Iterable[str]) -> frozenset[int]:
         return frozenset(id(self.variables[name]) for name in names if name in self.variables)
@@ -46,9 +49,18 @@ def roots() -> list[Any]:
     return [x for frame in current().frames for x in (frame.body, *frame.variables.values())]
 
 
-def live_variables() -> list[CellType]:
-    cells = [(frame, cell) for frame in current().frames for cell in frame.variables.values()]
-    return [cell for frame, cell in cells if id(cell) not in frame.dead]
+def live_objects() -> list[Any]:
+    stack = current().frames
+    cells = [(frame, cell) for frame in stack for cell in frame.variables.values()]
+    live = [cell for frame, cell in cells if id(cell) not in frame.dead]
+    return [*live, *(x for frame in stack for items in frame.iterated for x in _sources(items))]
+
+
+def _sources(x: Any) -> list[Any]:
+    """The containers behind an iterator such as `enumerate(zip(a, b))`."""
+    if not isinstance(x, Iterator | tuple):
+        return [x]
+    return [source for inner in gc.get_referents(x) for source in _sources(inner)]
 
 
 def variable_name(cell_id: int) -> str:

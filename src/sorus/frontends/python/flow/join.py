@@ -17,13 +17,12 @@ from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.jumps import RESULT
 from sorus.frontends.python.flow.sharing import Packed
-from sorus.frontends.python.flow.state import Slot, Snapshot, Way, freeze
+from sorus.frontends.python.flow.state import Selected, Slot, Snapshot, Way, keep_apart
 from sorus.frontends.python.flow.templates import (
     Conflict,
     Leaf,
     Options,
     Same,
-    Selected,
     Template,
     Tree,
 )
@@ -52,6 +51,8 @@ class Join:
         self.problems: dict[Cell, str] = {}
         #: Variables that nothing reads from here on.
         self.dropped: set[Slot] = set()
+        #: The mutable containers that the last `unpack` made, each with its template.
+        self.copies: list[tuple[Any, Tree]] = []
 
     def add_cells(self, way: Way) -> None:
         for cell, contents in way.cells.items():
@@ -151,18 +152,18 @@ class Join:
         for cell, problem in self.problems.items():
             cell.replace(cell.contents._replace(problem=problem))
         others = {key: x for key, x in built.items() if not isinstance(key, Slot)}
-        self._check_objects(copies, others)
+        self.copies = [(copy, tree) for copy, tree in copies if not isinstance(copy, tuple)]
+        self._check_objects(self.copies, others)
         return others, made
 
     def _check_objects(self, copies: list[tuple[Any, Tree]], others: dict[Key, Any]) -> None:
         """Deal with conflicts, and with containers that were copied though something shares them.
         Neither matters for an object that nothing can reach any more."""
         conflicts = {k: t for k, t in self.templates.items() if isinstance(t, Conflict)}
-        copies = [(copy, tree) for copy, tree in copies if not isinstance(copy, tuple)]
         if not conflicts and not copies:
             return
         trace, choices = current(), current().choices
-        reachable = Snapshot([*frames.live_variables(), *others.values()])
+        reachable = Snapshot([*frames.live_objects(), *others.values()])
         for key, conflict in conflicts.items():
             message = f"after {self.what}, {self.name(key)} {conflict.reason}. {conflict.way_out}"
             if isinstance(key, Slot) and self.base.is_variable(key):
@@ -174,14 +175,10 @@ class Join:
             elif not isinstance(key, Slot) or reachable.holds(self.base.holder(key)):
                 raise unsupported(message)
         uses = Counter(key for _, tree in copies for key in set(map(id, tree.sources)))
+        uses.update(trace.look_alikes.keys())
         for copy, tree in copies:
-            shared = [x for x in tree.sources if uses[id(x)] > 1 or reachable.holds(x)]
-            for holder in [copy, *shared] if shared else []:
-                problem = (
-                    f"a {tree.kind.__name__} is changed, but after {self.what} it may or may not "
-                    "be the same object as another. Make a new one instead of changing it"
-                )
-                freeze(holder, problem)
+            if shared := [x for x in tree.sources if uses[id(x)] > 1 or reachable.holds(x)]:
+                keep_apart([copy], shared, self.what)
 
     def name(self, key: Key) -> str:
         if not isinstance(key, Slot):

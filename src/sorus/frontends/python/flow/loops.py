@@ -44,7 +44,12 @@ def for_loop(
     indexed = as_indexed(iterable)
     if indexed is None:
         state.check_iterator(iterable)
-        _PythonLoop(site, iter(iterable), body, dead).trace(orelse)
+        items, iterated = iter(iterable), current().frames[-1].iterated
+        iterated.append(items)
+        try:
+            _PythonLoop(site, items, body, dead).trace(orelse)
+        finally:
+            iterated.pop()
     else:
         _CountedLoop(site, indexed, body, dead, appended).trace(orelse)
 

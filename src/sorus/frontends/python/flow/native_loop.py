@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from sorus import primitives as P
-from sorus.frontends.python import known
+from sorus.frontends.python import containers, known
 from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.containers import UNBOUND
 from sorus.frontends.python.flow import frames
@@ -90,6 +90,7 @@ class NativeLoop:
         trace.sites.update(dict.fromkeys(region.graph.params, self.site))
         with ignoring(self.dead):
             passed, head = self.join.unpack(region.graph.params[: len(types)])
+        self.head_containers = [(x, containers.entries(x) or {}) for x, _ in self.join.copies]
         reason = f"that changes from one turn of {self.join.what} to the next"
         sharing.apply(head, reason, sharing.by_pair(region.graph.params[len(types) :]))
         index = self._index(region, passed)
@@ -153,6 +154,7 @@ class NativeLoop:
         assert end.region is not None
         trace, body, join = current(), end.region.graph, self.join
         stacks = Stacks(self.collectors, end, head, packed.memories)
+        stacks.find_shared_containers(join, self.head_containers)
         first = [*start.values, *self.sharing.flags_on(start)]
         with end.resumed():
             following = [*packed.values, *self.sharing.flags_on(packed)]
@@ -172,7 +174,7 @@ class NativeLoop:
         last = packed._replace(memories=[*packed.memories, *stacks.packed.memories])
         sharing = Sharing(last) if runs else Sharing(last, start)
         flags = self.sharing.by_pair(results[len(start.values) : len(first)])
-        cells = stacks.finish(results[len(first) :], made)
+        cells = stacks.finish(results[len(first) :], made, join)
         sharing.apply([*made, *cells], join.uncertainty, flags)
         if runs:
             self._trust_assignments(made, results, packed.values)

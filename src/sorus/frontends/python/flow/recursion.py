@@ -6,10 +6,12 @@ have settled. While they haven't, a recursive call is treated as one that never 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from sorus import primitives as P
+from sorus.executable.interface import Form
 from sorus.frontends.python import containers
 from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.branches import run
@@ -18,7 +20,8 @@ from sorus.frontends.python.flow.frames import Frame
 from sorus.frontends.python.flow.join import Join, Key
 from sorus.frontends.python.flow.jumps import RAISED, RESULT, Exit, Jump, Outcome
 from sorus.frontends.python.flow.lifting import close_functions
-from sorus.frontends.python.flow.state import Snapshot, Way
+from sorus.frontends.python.flow.sharing import Packed, Sharing
+from sorus.frontends.python.flow.state import Snapshot, Way, freeze, keep_apart
 from sorus.frontends.python.flow.templates import Conflict, Same, detached, widened
 from sorus.frontends.python.trace import Region, current, ops, unsupported
 from sorus.frontends.python.tracer import Cell
@@ -47,6 +50,8 @@ class Recursion:
             self.arguments.templates[key] = Same(x, self.state.start)
         #: The older arrays that an argument or a result may be a view of.
         self.shared: set[Cell] = set()
+        #: What the arrays that a call gives back share, with each other and with older ones.
+        self.sharing = Sharing()
         self.returns_argument = False
         self.is_settled = False
 
@@ -82,9 +87,13 @@ class Recursion:
         self.function = Function(self.frame.name, region.graph, returned)
         passed, head = self.arguments.unpack(region.graph.params[: len(types)])
         head += self.state.unpack(region.graph.params[len(types) :])[1]
-        for cell in head:
+        for cell in _arrays(head, self.arguments, self.state):
             for other in self.shared:
                 cell.entangle(other, f"that differs between the calls of {self.frame.name}")
+        # These are copies, so the caller would not see a change to them.
+        for x, _ in (*self.arguments.copies, *self.state.copies):
+            trace.look_alikes.setdefault(id(x), {id(x): x})
+            freeze(x, self._refusal(f"changes a {type(x).__name__}"))
         for variable in self.frame.variables.values():
             containers.set_entries(variable, {})
         for name, x in zip(self.parameters, passed.values(), strict=True):
@@ -99,19 +108,26 @@ class Recursion:
             for c in head
             if c in region.overwritten
         ):
-            raise unsupported(
-                f"{self.frame.name} writes to an array that differs between its recursive calls. "
-                "Pass the same array to each call, with indices"
-            )
+            raise unsupported(self._refusal("writes to an array"))
         given: dict[Key, Any] = {RESULT: outcome.result}
         self.is_settled &= not self.state.widen(end, {}, frozenset())
         if not self.result.templates:
             self.result.templates[RESULT], self.is_settled = detached(outcome.result, end), False
         self._widen(self.result, end, given)
-        if self.is_settled:
+        if not self.is_settled:
+            self.sharing = Sharing()
+        else:
             packed = self.result.pack(end, given), self.state.pack(end, {})
             region.graph.results = [value for part in packed for value in part.values]
-            self._note_sharing([cell for part in packed for cell in part.memories], head)
+            memories = [cell for part in packed for cell in part.memories]
+            self._note_sharing(memories, head)
+            self.is_settled &= not self.sharing.add(Packed([], memories, set()))
+
+    def _refusal(self, change: str) -> str:
+        return (
+            f"{self.frame.name} {change} that differs between its recursive calls. Pass the same "
+            "one to each call, with indices"
+        )
 
     def _widen(self, join: Join, way: Way, given: dict[Key, Any]) -> None:
         for key, x in given.items():
@@ -160,8 +176,26 @@ class Recursion:
             for partner, reason in cell.partners.items():
                 if partner.born.home not in self.outer:
                     partner.spoil(reason)
+        self.sharing.apply(made, self.result.uncertainty)
+        self._freeze_passed_containers(given)
         if self.returns_argument:
-            for cell in made:
+            for cell in _arrays(made, self.result, self.state):
                 for other in {*memories, *self.shared}:
                     cell.entangle(other, f"{self.frame.name} may return one of its arguments")
         return passed[RESULT]
+
+    def _freeze_passed_containers(self, given: dict[Key, Any]) -> None:
+        """A container that comes back may be one that went in, or may come back twice."""
+        copies = [*self.result.copies, *self.state.copies]
+        uses = Counter(key for _, tree in copies for key in set(map(id, tree.sources)))
+        uses.update(current().look_alikes.keys())
+        for copy, tree in copies:
+            if any(uses[id(x)] > 1 for x in tree.sources):
+                passed = [x for x, _ in Snapshot(given.values()).saved.values()]
+                keep_apart([copy], [x for x in passed if type(x) is tree.kind], self.result.what)
+
+
+def _arrays(cells: Sequence[Cell], *joins: Join) -> list[Cell]:
+    """Those among the cells of these joins' leaves that are arrays."""
+    leaves = [leaf for join in joins for leaf, _ in join.leaves()]
+    return [cell for cell, leaf in zip(cells, leaves, strict=True) if leaf.form is Form.ARRAY]

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from types import CellType
 from typing import Any
 
 from sorus import primitives as P
 from sorus.executable.interface import Form
 from sorus.frontends.python import containers, library
+from sorus.frontends.python.containers import Entries
 from sorus.frontends.python.flow.join import Join
-from sorus.frontends.python.flow.state import Snapshot, Way
+from sorus.frontends.python.flow.state import Selected, Snapshot, Way, keep_apart
 from sorus.frontends.python.flow.templates import (
     Conflict,
     Leaf,
     Options,
     Same,
-    Selected,
     Template,
+    Tree,
     detached,
 )
 from sorus.frontends.python.known import concrete_dim
@@ -58,6 +60,14 @@ class Collector:
         self.items.append(item)
 
 
+def _containers(template: Template) -> list[Any]:
+    """The mutable ones that a template stands for."""
+    if not isinstance(template, Tree):
+        return []
+    own = [x for x in template.sources if not isinstance(x, tuple)]
+    return [*own, *(x for child in template.children.values() for x in _containers(child))]
+
+
 class Stacks:
     def __init__(
         self,
@@ -86,6 +96,23 @@ class Stacks:
         if any(written & {cell, *cell.partners} for cell in self.packed.memories if cell):
             raise unsupported("this loop appends an array that it later changes. Append a .copy()")
 
+    def find_shared_containers(self, loop: Join, heads: Sequence[tuple[Any, Entries]]) -> None:
+        """Each item gets containers of its own, which won't do if something else holds them too.
+        `heads` has those that an iteration starts with, and what they held then."""
+        own = [x for template in self.join.templates.values() for x in _containers(template)]
+        carried = [x for template in loop.templates.values() for x in _containers(template)]
+        uses = Counter(map(id, [*own, *carried, *(x for x, _ in heads)]))
+        uses.update(current().look_alikes.keys())
+        self.shared = [x for x in own if uses[id(x)] > 1]
+        self.shared_kinds = set(map(type, self.shared))
+        for x, old in heads:
+            is_same = containers.same_entries(old, containers.entries(x) or {})
+            if type(x) in self.shared_kinds and not is_same:
+                kind = type(x).__name__
+                raise unsupported(
+                    f"this loop appends a {kind} that it later changes. Append a copy"
+                )
+
     def refuse(self) -> None:
         if self.items:
             raise unsupported(f"how often this loop appends depends on the data. {_WAY_OUT}")
@@ -107,7 +134,7 @@ class Stacks:
                 following.append(ops().emit(P.update_slice, stack, row, **place))
         return initial, following
 
-    def finish(self, results: Sequence[Value], made: Sequence[Cell]) -> list[Cell]:
+    def finish(self, results: Sequence[Value], made: Sequence[Cell], loop: Join) -> list[Cell]:
         """Give each variable its list back, with the items. Return the stacks' cells. `made` has
         those of the arrays that the loop carried."""
         stacks = [array(value) for value in results]
@@ -116,7 +143,12 @@ class Stacks:
 
         def column(template: Template) -> list[Any]:
             if isinstance(template, Same):
-                return [template.value] * self.count
+                # Only an object that is older than the loop is the same in all iterations.
+                x = template.value
+                has_state = isinstance(x, set | Iterator) or getattr(x, "__closure__", None)
+                if has_state and id(x) not in self.end.base.seen:
+                    raise unsupported(f"this loop appends a new {type(x).__name__} each time")
+                return [x] * self.count
             if isinstance(template, Leaf):
                 return next(rows)
             if isinstance(template, Options):
@@ -124,10 +156,15 @@ class Stacks:
             assert not isinstance(template, Conflict)
             children = {key: column(child) for key, child in template.children.items()}
             like = template.sources[0]
-            return [
+            built = [
                 containers.rebuilt(like, {key: items[i] for key, items in children.items()})
                 for i in range(self.count)
             ]
+            if template.kind in self.shared_kinds:
+                kept = [x for copy, tree in loop.copies for x in (copy, *tree.sources)]
+                alike = [x for x in [*kept, *self.shared] if type(x) is template.kind]
+                keep_apart(built, alike, loop.what)
+            return built
 
         columns = {key: column(self.join.templates[key]) for key in self.items}
         for number, collector in enumerate(self.collectors):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -24,6 +25,17 @@ class Slot(NamedTuple):
 
     holder: int
     key: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """A function that the data has picked. Calling it is a branch."""
+
+    options: tuple[Any, ...]
+    position: Any
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise unsupported("a function that the data has picked can only be called by your own code")
 
 
 class Snapshot:
@@ -51,7 +63,7 @@ class Snapshot:
             elif isinstance(x, Iterator):
                 self.iterators[id(x)] = x, operator.length_hint(x)
             else:
-                work += containers.held_by(x)
+                work += x.options if isinstance(x, Selected) else containers.held_by(x)
 
     def _holders(self) -> dict[int, tuple[Any, Entries]]:
         """With the caller's containers that have been reached since, as they were at the call."""
@@ -95,7 +107,7 @@ class Snapshot:
         for key, (holder, old) in self._holders().items():
             new = containers.entries(holder)
             assert new is not None
-            if not containers.same_entries(old, new):
+            if not _is_unchanged(holder, old, new):
                 changed[key] = new
         return changed
 
@@ -110,6 +122,11 @@ class Snapshot:
 
     def is_variable(self, slot: Slot) -> bool:
         return type(self.holder(slot)) is types.CellType and slot.holder not in current().outside
+
+
+def _is_unchanged(holder: Any, old: Entries, new: Entries) -> bool:
+    is_in_order = not isinstance(holder, dict) or list(old) == list(new)
+    return is_in_order and containers.same_entries(old, new)
 
 
 def iterator_refusal() -> Exception:
@@ -131,6 +148,21 @@ def freeze(holder: Any, problem: str) -> None:
     current().region.frozen[id(holder)] = holder, found, problem
 
 
+def keep_apart(copies: Sequence[Any], others: Sequence[Any], what: str) -> None:
+    """Freeze containers that may be one object, and whatever each of those may be."""
+    groups = current().look_alikes
+    group = {id(x): x for x in (*copies, *others)}
+    for x in others:
+        group |= groups.get(id(x), {})
+    for key, holder in group.items():
+        groups[key] = group
+        problem = (
+            f"a {type(holder).__name__} is changed, but after {what} it may or may not be the same "
+            "object as another. Make a new one instead of changing it"
+        )
+        freeze(holder, problem)
+
+
 def check_frozen() -> None:
     for region in current().region.lineage():
         for holder, old, problem in region.frozen.values():
@@ -138,7 +170,7 @@ def check_frozen() -> None:
             outside = current().outside.get(id(holder))
             if outside and outside.fetch:
                 old = {key: outside.fetch(key) for key in new} | old
-            if not containers.same_entries(old, new):
+            if not _is_unchanged(holder, old, new):
                 raise unsupported(problem)
 
 
@@ -168,10 +200,22 @@ class Way:
     def slots(self) -> Iterator[Slot]:
         """Those that it changed."""
         for holder, new in self.changed.items():
+            is_reordered = self.reorders(holder, self)
             for key in self.base.original(holder)[1] | new:
                 slot = Slot(holder, key)
-                if self.get(slot) is not self.base.before(slot):
+                if is_reordered or self.get(slot) is not self.base.before(slot):
                     yield slot
+
+    def reorders(self, holder: int, other: Way) -> bool:
+        """Whether a join can't keep the order that a dict's keys have on two paths."""
+        x, old = self.base.original(holder)
+        if not isinstance(x, dict):
+            return False
+        own, others = (way.changed.get(holder, old) for way in (self, other))
+        shared = [key for key in own if key in others]
+        # A join leaves the old keys where they are, and adds the others behind them.
+        kept = [key for key in old | own if key in own and key in others]
+        return shared != kept or shared != [key for key in others if key in own]
 
     def get(self, slot: Slot) -> Any:
         if slot.holder not in self.changed:

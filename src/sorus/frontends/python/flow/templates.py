@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sorus.executable.interface import Form
 from sorus.frontends.python import containers
 from sorus.frontends.python.containers import UNBOUND
-from sorus.frontends.python.flow.state import Slot, Way
-from sorus.frontends.python.trace import current, unsupported
+from sorus.frontends.python.flow.state import Selected, Slot, Way
+from sorus.frontends.python.trace import current
 from sorus.frontends.python.tracer import (
     Order,
     Tracer,
@@ -77,17 +77,6 @@ class Tree:
         return self.kind is other.kind and list(self.children) == list(other.children)
 
 
-@dataclass(frozen=True, eq=False)
-class Selected:
-    """A function that the data has picked. Calling it is a branch."""
-
-    options: tuple[Any, ...]
-    position: Any
-
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise unsupported("a function that the data has picked can only be called by your own code")
-
-
 @dataclass(frozen=True)
 class Options:
     """One of several functions, which passes as its position."""
@@ -118,6 +107,10 @@ ADDED_OR_REMOVED = Conflict(
     "write to out[i]",
 )
 
+_REORDERED = Conflict(
+    "has a place among the keys that depends on the path", "Keep them in one order"
+)
+
 
 Template: TypeAlias = Same | Leaf | Tree | Options | Conflict
 
@@ -145,6 +138,8 @@ def widened_at(slot: Slot, template: Template | None, first: Way, second: Way) -
             return ADDED_OR_REMOVED
         if lost:
             return lost[1]
+    if first.reorders(slot.holder, second):
+        return _REORDERED
     return widened(template or Same(start, first), x, second)
 
 

@@ -12,7 +12,7 @@ from sorus.frontends.python.flow.branches import Block, Dead, truth
 from sorus.frontends.python.flow.frames import Frame
 from sorus.frontends.python.flow.guards import Guard
 from sorus.frontends.python.flow.jumps import RAISED, Exit, Jump, Outcome
-from sorus.frontends.python.flow.templates import Selected
+from sorus.frontends.python.flow.state import Selected
 from sorus.frontends.python.known import concrete
 from sorus.frontends.python.library.registry import holds_tracer
 from sorus.frontends.python.overrides import callee, type_of

@@ -114,12 +114,10 @@ class Subgraph:
 
     def _share_memory(self) -> None:
         reason = f"one is the argument of {self.what} that stands for the other"
-        standing_for: dict[Cell, list[Cell]] = {}
         for x, parameter in self.pairs:
             if x.form is Form.ARRAY:
-                for other in (x.cell, *standing_for.setdefault(x.cell, [])):
+                for other in (x.cell, *x.cell.partners):
                     parameter.cell.entangle(other, reason)
-                standing_for[x.cell].append(parameter.cell)
 
     def _leave(self, base: Snapshot, passed: Any, outputs: list[Value]) -> None:
         self.symbols, self.region.symbols = self.region.symbols, set()
