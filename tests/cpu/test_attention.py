@@ -39,7 +39,7 @@ def test_any_size(causal):
     q, k, v = tensor("b", "q", "d"), tensor("b", "k", "d"), tensor("b", "k", "f")
     cases = attend(q, k, v, *[tensor("b", 1, "k")] * causal, causal=causal)
     sizes = [(2, 7, 19, 5, 3), (1, 1, 1, 1, 1), (3, 50, 33, 32, 17), (1, 100, 8, 16, 16)]
-    sizes += [(2, 151, 149, 9, 33), (5, 73, 160, 3, 2)]
+    sizes += [(2, 151, 149, 9, 33), (5, 73, 160, 3, 2), (2, 1, 21, 9, 17)]
     sizes += [tuple(0 if i == empty else 3 for i in range(5)) for empty in range(5)]
     check_cases(cases, *(dict(zip("bqkdf", each, strict=True)) for each in sizes))
 
@@ -65,6 +65,7 @@ def test_masks():
 def test_strided_and_shared_operands():
     x = tensor(2, 9, 9)
     cases = attend(x, x, x, view=reversed_in_memory) + attend(x, x, x, view=P.Ops.swap_last_axes)
+    cases += attend(tensor(2, 1, 9), x, x)
     check_cases(cases + attend(tensor(9, 9), tensor(3, 1, 5, 9), tensor(2, 5, 4)))
 
 
@@ -74,8 +75,11 @@ def split_then_reshaped(ops, x, batch, length):
 
 
 def reshaped_then_split(ops, x, batch, length):
-    x = ops.transpose(ops.reshape(x, (batch, length, 3, 2, 8)), [2, 0, 3, 1, 4])
-    return [ops.squeeze(ops.slice_axis(x, 0, part, 1), [0]) for part in range(3)]
+    # As the Python frontend does, this states the views again for each part.
+    def parts():
+        return ops.transpose(ops.reshape(x, (batch, length, 3, 2, 8)), [2, 0, 3, 1, 4])
+
+    return [ops.squeeze(ops.slice_axis(parts(), 0, part, 1), [0]) for part in range(3)]
 
 
 @pytest.mark.parametrize("split", [split_then_reshaped, reshaped_then_split])

@@ -72,9 +72,9 @@ def test_long_sums_over_a_transposed_operand():
     def batched(ops, a, b):
         return ops.matmul(ops.swap_last_axes(a), b)
 
-    cases = [product("Ab", 25, 640, 17), product("Ab", 5, 515, 3, f64)]
+    cases = [product("Ab", 73, 640, 17), product("Ab", 5, 515, 35, f64)]
     cases += [product("Ab", "m", "k", "n", then=descend, extra=[tensor("m", "n")])]
-    cases += [Case("batched", batched, [tensor(2, 1, 513, 7), tensor(3, 513, 9)])]
+    cases += [Case("batched", batched, [tensor(2, 1, 513, 7), tensor(3, 513, 67)])]
     sizes = [(531, 129, 259), (23, 300, 33), (2, 0, 2), (7, 1, 1), (49, 128, 16)]
     check_cases(cases, *(dict(zip("mkn", each, strict=True)) for each in sizes))
 

@@ -107,6 +107,33 @@ def test_an_identity_transpose_before_matmul_transposes_nothing():
     assert op_names(simplified(function, *[tensor(2, 2)] * 3)) == ["matmul", "add"]
 
 
+def test_a_transposed_weight_gradient_swaps_its_operands():
+    def gradient(ops, x, g):
+        return ops.swap_last_axes(ops.matmul(ops.swap_last_axes(x), g))
+
+    def look_alike(ops, x, g):
+        return ops.swap_last_axes(ops.matmul(x, g))
+
+    assert op_names(simplified(gradient, tensor(5, 3), tensor(5, 4))) == ["transpose", "matmul"]
+    assert op_names(simplified(look_alike, tensor(3, 5), tensor(5, 4))) == ["matmul", "transpose"]
+
+
+def test_slices_that_fill_zeros_are_joined():
+    def filling(*starts):
+        def function(ops, *parts):
+            total = ops.broadcast(ops.scalar(0, f64), (parts[0].shape[0], 6))
+            for start, part in zip(starts, parts, strict=True):
+                total = ops.emit(P.update_slice, total, part, starts=(0, start), steps=(1, 1))
+            return total
+
+        parts = [tensor("n", 2, dtype=f64)] * len(starts)
+        return op_names(simplified(function, *parts, sizes={"n": 3}))
+
+    assert filling(4, 0, 2) == ["concat"]
+    for look_alike in (0, 2), (0, 1, 4), (0, 2, 2), (0, 2, 4, 1):
+        assert "update_slice" in filling(*look_alike)
+
+
 def test_symbolic_slices_compose():
     def function(ops, x):
         backwards = ops.slice_axis(x, 0, x.shape[0] - 1, x.shape[0], -1)

@@ -39,7 +39,7 @@ class Placement:
         if user.op is P.reshape and user.output.type.size == value.type.size:
             wanted = self._wanted(user.output)
             return wanted.reshaped(value.shape) if wanted else None
-        if user.op is P.concat:
+        if user.op is P.concat and all(_is_sound(part, value) for part in user.inputs):
             axis, before = user.attrs["axis"], user.inputs[: user.inputs.index(value)]
             start = dims.total(part.shape[axis] for part in before)
             if user not in self._joined:
@@ -47,6 +47,14 @@ class Placement:
             place = self._joined[user].sliced(axis, start, value.shape[axis])
             return place if place.shape == value.shape else None
         return None
+
+
+def _is_sound(later: Value, value: Value) -> bool:
+    """Whether the sizes of `later` can be used when `value` is computed, before their checks."""
+    is_known = dims.symbols_of(later.shape) <= dims.symbols_of(value.shape)
+    return is_known and all(
+        size in value.shape or dims.bounds(size)[0] >= 0 for size in later.shape
+    )
 
 
 def _only_user(value: Value) -> Node | None:
@@ -57,5 +65,4 @@ def _only_user(value: Value) -> Node | None:
     if not isinstance(user, Node) or user.graph is not value.node.graph or len(user.outputs) != 1:
         return None
     is_plain = value.type.layout is user.output.type.layout is Layout.PLAIN
-    is_known = dims.symbols_of(user.output.shape) <= dims.symbols_of(value.shape)
-    return user if is_plain and is_known else None
+    return user if is_plain and _is_sound(user.output, value) else None

@@ -50,7 +50,7 @@ class Sweep:
         self.own: set[Value] = set()
         self.totals: dict[Value, Value] = {}
         #: For a view and a total of its input, the value that the total was rearranged from.
-        self._viewed: dict[tuple[Node, Value], Value] = {}
+        self._viewed: dict[tuple[Hashable, Value], Value] = {}
 
     def total(self, value: Value) -> Value | None:
         """The sum of the cotangents of `value` so far."""
@@ -82,11 +82,12 @@ class Sweep:
         # A total of the view's own would cost as much as the whole array.
         def add_to(total: Value) -> Value:
             assert view.op.gradient is not None
-            before = self._viewed.get((view, total)) or self.ops.emit(view.op, total, **view.attrs)
+            key = view.op, *view.attrs.items()
+            before = self._viewed.get((key, total)) or self.ops.emit(view.op, total, **view.attrs)
             updated = cotangent.add_to(before)
             (back,) = view.op.gradient(self.ops, updated, value, total, **view.attrs)
             total = self.ops.reshape(back, total.shape)
-            self._viewed[view, total] = updated
+            self._viewed[key, total] = updated
             return total
 
         self._add_sparse(view.inputs[0], Sparse(add_to))

@@ -164,7 +164,7 @@ class CpuLowering(Lowering):
             return self._packed[b, batch_rank]
         b = self.reshaped(b, (*batch, depth, columns))
         fits_panels = b.strides[-1] == 1 and columns % width == 0
-        if fits_panels and (dims.bounds(rows)[1] <= ROWS or _is_cheap_to_stride(b, -2)):
+        if fits_panels and (dims.bounds(rows)[1] <= ROWS or is_cheap_to_stride(b, -2)):
             order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
             return b.split(batch_rank + 1, columns // width, width).transposed(order)
         result = self.fresh(TensorType(accumulator(b.dtype), shape))
@@ -175,7 +175,7 @@ class CpuLowering(Lowering):
         """The left side of a product, with contiguous rows if it is read often enough to gain."""
         width = panel_width(self.target, a.dtype, a.shape[-1])
         is_reread = dims.bounds(columns)[1] > panel_width(self.target, a.dtype, columns)
-        if a.strides[-2] != 1 or not is_reread or _is_cheap_to_stride(a, -1):
+        if a.strides[-2] != 1 or not is_reread or is_cheap_to_stride(a, -1):
             return a
         *batch, rows, depth = a.shape
         # An odd number of panels keeps the rows of a tile out of each other's cache sets.
@@ -189,7 +189,7 @@ class CpuLowering(Lowering):
         return whole.sliced(last, 0, depth)
 
 
-def _is_cheap_to_stride(matrices: View, axis: int) -> bool:
+def is_cheap_to_stride(matrices: View, axis: int) -> bool:
     """Whether reading across the rows in memory costs so little that packing would not pay."""
     itemsize = matrices.dtype.itemsize
     is_small = dims.bounds(dims.product(matrices.shape[-2:]))[1] * itemsize <= CACHED_BYTES

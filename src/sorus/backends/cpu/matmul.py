@@ -3,7 +3,7 @@
 from sorus.backends.cpu.anchors import contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
+from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_cheap_to_stride
 from sorus.ir import dims
 from sorus.ir.graph import Node
 from sorus.schedule.formula import Formula
@@ -50,7 +50,8 @@ def _vector_product(
 def _is_deep(a: View, b: View) -> bool:
     """Weights that are known when compiling are better packed then, and whole."""
     is_transposed = a.strides[-2] == 1 and b.strides[-1] == 1
-    is_long = dims.bounds(a.shape[-1])[1] >= _LEAST_DEPTH
+    is_narrow = is_cheap_to_stride(a, -1) and is_cheap_to_stride(b, -2)
+    is_long = dims.bounds(a.shape[-1])[1] >= _LEAST_DEPTH and not is_narrow
     return is_transposed and is_long and b.buffer.literal is None and a.dtype.kind == "f"
 
 

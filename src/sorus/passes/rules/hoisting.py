@@ -1,5 +1,5 @@
-"""Move a reshape toward the inputs, where it cancels another or no longer stands between
-operations that could fuse."""
+"""Move a reshape or a transpose toward the inputs, where it cancels another or no longer stands
+between operations that could fuse."""
 
 from sorus import primitives as P
 from sorus.ir import dims
@@ -33,6 +33,15 @@ def reshape_rows_before_matmul(
     if product is None or bias is None:
         return product
     return ops.emit(P.add, product, ops.reshape(bias, bias.shape[-1:]))
+
+
+_LEFT_TRANSPOSED = node(P.matmul, node(P.transpose).named("a"), "b").used_once()
+
+
+@rule(node(P.transpose, _LEFT_TRANSPOSED, perm=(1, 0)))
+def swap_transposed_product(ops: P.Ops, root: Node, a: Value, b: Value) -> Value | None:
+    """The gradient of `w` in `x @ w.T` then lies in memory as `w` does."""
+    return unchecked(ops, P.matmul, [ops.swap_last_axes(b), ops.swap_last_axes(a)])
 
 
 @rule(node(P.reshape, node(is_elementwise).named("last").used_once()))
@@ -99,4 +108,4 @@ def _operand_shape(shape: Shape, inner: Shape, outer: Shape) -> Shape | None:
     return tuple(1 if full == 1 else next(sizes) for full in outer)
 
 
-RULES = [reshape_rows_before_matmul, cancel_reshapes_around_elementwise]
+RULES = [reshape_rows_before_matmul, swap_transposed_product, cancel_reshapes_around_elementwise]

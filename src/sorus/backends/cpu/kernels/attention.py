@@ -1,14 +1,15 @@
 """Attention, a tile of queries at a time: the matrix of scores never exists."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.heads import Head, Scoring
-from sorus.backends.cpu.kernels.indexing import count_of
-from sorus.backends.cpu.kernels.matrices import product
+from sorus.backends.cpu.kernels.indexing import count_of, is_one
+from sorus.backends.cpu.kernels.matrices import Matrix, Panels, product
 from sorus.backends.cpu.kernels.tiles import ROWS
+from sorus.ir import dims
 from sorus.schedule.views import View
 
 #: The queries of a task. The backward pass adds to the cotangents of k and v once for this many.
@@ -34,19 +35,39 @@ class Attention(Kernel):
                 packed.value = batch
                 keys.pack(k.transposed())
                 values.pack(v)
-            following = head.matrices(batch + 1)
-            for first in kl.loop(begin, kl.lesser(begin + _BLOCK, head.queries), ROWS):
-                seen = head.keys_seen(first + ROWS)
-                for matrix in following[:2]:
-                    matrix.prefetch(first)
-                keys.multiply_into(scores, q, first, seen)
-                for matrix in following[2], following[-1]:
-                    matrix.prefetch(first)
-                factors = head.softmax(scores, bias, first)
-                for column, count in kl.vector_loop(0, result.columns, values.width):
-                    sums = product(scores.tile(), 1, values.panel(column), 0, seen)
-                    mixed = [total * factor for total, factor in zip(sums, factors, strict=True)]
-                    result.store_tile(first, column, count, mixed)
+            matrices = q, scores, result, *bias
+            # One query, as in decoding, would waste most of a tile.
+            if dims.bounds(reads[0].shape[-2])[0] <= 1:
+                with kl.when(head.queries == 1):
+                    _attend(head, keys, values, 0, [replace(x, height=1) for x in matrices], ())
+            if not is_one(head.queries):
+                end = kl.select(kl.as_value(head.queries) == 1, 0, head.queries)
+                following = head.matrices(batch + 1)
+                for first in kl.loop(begin, kl.lesser(begin + _BLOCK, end), ROWS):
+                    _attend(head, keys, values, first, matrices, [*following[:3], following[-1]])
+
+
+def _attend(
+    head: Head,
+    keys: Panels,
+    values: Panels,
+    first: kl.Index,
+    matrices: Sequence[Matrix],
+    upcoming: Sequence[Matrix],
+) -> None:
+    """Compute one tile of the result, and meanwhile fetch the same rows of `upcoming`."""
+    q, scores, result, *bias = matrices
+    seen = head.keys_seen(first + q.height)
+    for matrix in upcoming[:2]:
+        matrix.prefetch(first)
+    keys.multiply_into(scores, q, first, seen)
+    for matrix in upcoming[2:]:
+        matrix.prefetch(first)
+    factors = head.softmax(scores, bias, first)
+    for column, count in kl.vector_loop(0, result.columns, values.width):
+        sums = product(scores.tile(), 1, values.panel(column), 0, seen)
+        mixed = [total * factor for total, factor in zip(sums, factors, strict=True)]
+        result.store_tile(first, column, count, mixed)
 
 
 @dataclass(frozen=True)

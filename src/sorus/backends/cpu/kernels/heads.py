@@ -87,7 +87,7 @@ class Head:
         """Turn a tile's products into weights, and return what each row is yet to be scaled by."""
         peaks, rows = self._scale_and_mask(scores, bias, first), scores.tile()
         totals = [kl.Var(kl.const(0, self.dtype, self.lanes)) for _ in rows]
-        for key in kl.loop(0, self.keys_seen(first + ROWS), self.lanes):
+        for key in kl.loop(0, self.keys_seen(first + len(rows)), self.lanes):
             for row, peak, total in zip(rows, peaks, totals, strict=True):
                 weights = exp_nonpositive((row + key).load(self.lanes) - peak)
                 (row + key).store(weights)
@@ -120,7 +120,7 @@ class Head:
         seen_by_all = self.keys_seen(first + 1) // lanes * lanes
         for key in kl.loop(0, seen_by_all, lanes):
             visit(key, is_edge=False)
-        for key in kl.loop(seen_by_all, self.keys_seen(first + ROWS), lanes):
+        for key in kl.loop(seen_by_all, self.keys_seen(first + len(rows)), lanes):
             visit(key, is_edge=True)
         return [kl.splat(kl.fold_lanes(peak.value, kl.greater), lanes) for peak in peaks]
 

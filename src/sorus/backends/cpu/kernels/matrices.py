@@ -1,6 +1,6 @@
 """Matrices and their packed panels, for kernels that chain products within one thread's caches.
 
-Their tile always has `ROWS` rows and is written inline, so that its sums stay in registers for
+Their tile has a fixed number of rows and is written inline, so that its sums stay in registers for
 whatever comes next.
 """
 
@@ -25,11 +25,14 @@ class Matrix:
     columns: kl.Index
     row_stride: kl.Index
     stride: kl.Index = 1
+    #: The rows of a tile.
+    height: int = ROWS
 
     @staticmethod
     def of(start: kl.Ptr, view: View, size: Sizes) -> Matrix:
         """The last two axes of a view."""
-        return Matrix(start, *map(size, (*view.shape[-2:], *view.strides[-2:])))
+        rows, columns, row_stride, stride = map(size, (*view.shape[-2:], *view.strides[-2:]))
+        return Matrix(start, rows, columns, row_stride, stride)
 
     def at(self, row: kl.Index, column: kl.Index = 0) -> kl.Ptr:
         return self.start + (scaled(row, self.row_stride) + scaled(column, self.stride))
@@ -44,8 +47,8 @@ class Matrix:
         return replace(self, start=self.at(0, column), columns=count)
 
     def tile(self, first: kl.Index = 0) -> list[kl.Ptr]:
-        """Where `ROWS` rows start. Those past the end repeat the last."""
-        return [self.at(kl.lesser(first + row, self.rows - 1)) for row in range(ROWS)]
+        """Where a tile's rows start. Those past the end repeat the last."""
+        return [self.at(kl.lesser(first + row, self.rows - 1)) for row in range(self.height)]
 
     def store_tile(
         self, first: kl.Index, column: kl.Index, count: kl.Index | None, rows: Sequence[kl.Val]
