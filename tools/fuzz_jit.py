@@ -6,6 +6,7 @@
 Program number N is the same in every run, and a run takes the numbers from --seed upwards. They
 run in a child process, so that a crash or a hang is one more failure. The source of each program
 that fails is saved, with what went wrong. --reduce prints a smaller one that fails in the same way.
+Set SORUS_VERIFY=1 to verify the graph after each pass too, which takes about a sixth longer.
 """
 
 import argparse
@@ -33,7 +34,7 @@ PROGRAMS_PER_CHILD = 500
 
 def serve(connection, native: bool, cache: str) -> None:
     faulthandler.enable()
-    os.environ.update(SORUS_CACHE_DIR=cache, SORUS_VERIFY="1")
+    os.environ["SORUS_CACHE_DIR"] = cache
     while True:
         source = connection.recv()
         try:

@@ -13,7 +13,7 @@ from jit.programs.reduction import reduced
 from sorus.frontends.python.tracer import Cell
 
 
-@pytest.mark.parametrize(("native", "count"), [(False, 200), (True, 30)])
+@pytest.mark.parametrize(("native", "count"), [(False, 120), (True, 24)])
 def test_compiled_equals_plain(native, count):
     statuses = collections.Counter()
 

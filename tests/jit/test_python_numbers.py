@@ -89,6 +89,16 @@ def test_ints_never_wrap(expression, fits, overflows):
         jitted(function_of("a, b", [expression]))(*overflows)
 
 
+def test_a_remainder_of_sizes_is_not_taken_for_an_overflow():
+    def fn(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += x[-1 - i % len(x)] * i
+        return total
+
+    assert_same_calls(fn, [(np.arange(n * 1.0),) for n in (2, 3, 19)])
+
+
 def test_a_product_of_sizes_never_wraps():
     compiled = jitted(function_of("x", ["len(x) * len(x) * len(x)"]), native=True)
     assert [compiled(np.empty((n, 0))) for n in (2, 3)] == [[8], [27]]

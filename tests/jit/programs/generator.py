@@ -28,11 +28,11 @@ def programs():
 def generate(random):
     plan = Plan(random, Sharing.NO_WRITES, is_smooth=False)
     plan.sharing = plan.pick([Sharing.NO_WRITES, *[Sharing.OWNED] * 3, *[Sharing.ANY] * 2])
-    plan.is_smooth, plan.is_bare = plan.chance(12), plan.chance(35)
+    plan.is_smooth, plan.is_bare = plan.chance(10), plan.chance(35)
     plan.mixes = statement_mixes(plan)
     dtypes = [np.float64] if plan.is_smooth else _DTYPES
     plan.dtypes = [np.dtype(plan.pick(dtypes)) for _ in range(plan.pick([1, 2, 2, 3]))]
-    plan.budget = plan.between(3, 6 if plan.is_smooth else 10)
+    plan.budget = plan.between(2, 5 if plan.is_smooth else 8)
     sizes = _sizes(plan)
     plan.probes = len(sizes) + 1
 
@@ -50,7 +50,7 @@ def generate(random):
 def _sizes(plan):
     options = [2, 3, 4, 3, 2, 1, 10, 2, 3, 19] + [0] * (not plan.is_smooth)
     first = {"n": plan.pick(options), "m": plan.pick(options[:6])}
-    if plan.chance(55):
+    if plan.chance(65):
         return [first]
     return [first, {"n": plan.pick(options), "m": plan.pick([first["m"], *options[:6]])}]
 

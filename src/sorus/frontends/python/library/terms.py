@@ -90,7 +90,10 @@ def bounds(x: Term) -> tuple[float, float]:
     number, size = core.scalar_of(x.value), size_of(x)
     if number is not None:
         return number, number
-    return extremes(x.value.dtype) if size is None else dims.bounds(size)
+    least, greatest = extremes(x.value.dtype)
+    # A formula's own bounds may be wider than those of the dtype that holds it.
+    low, high = (least, greatest) if size is None else dims.bounds(size)
+    return max(low, least), min(high, greatest)
 
 
 def check(holds: Term, kind: type[ExecutionError], *text: str | Dim) -> None:

@@ -47,7 +47,7 @@ def _definition(code: CodeType, namespace: dict[str, Any]) -> _Definition | None
         for candidate in _definitions(source).get(code.co_firstlineno, ()):
             definition = _bare(copy.deepcopy(candidate))
             try:
-                compiled = _compiled(copy.deepcopy(definition), code)
+                compiled = _compiled(definition, code)
             except SyntaxError:
                 continue
             if _is_same_code(compiled, code, definition):
