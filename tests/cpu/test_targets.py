@@ -24,6 +24,17 @@ def network(ops, x):
     return ops.emit(P.pool, h, reduction="max", window=(3, 3), **_WINDOW)
 
 
+def convolution_gradients(ops, x, w):
+    y = ops.emit(P.conv, x, w, groups=1, **_WINDOW | {"strides": (1, 1)})
+    z = ops.emit(
+        P.conv, y, ops.transpose(w, (1, 0, 2, 3)), groups=1, **_WINDOW | {"strides": (2, 1)}
+    )
+    by_y, by_w = P.conv.gradient(ops, z, z, *z.node.inputs, **z.node.attrs)
+    by_x, more = P.conv.gradient(ops, by_y, y, x, w, **y.node.attrs)
+    by_w = ops.apply(P.add, more, ops.transpose(by_w, (1, 0, 2, 3)))
+    return ops.emit(P.conv, by_x, by_w, **y.node.attrs)
+
+
 def transposed_product(ops, a, b):
     return ops.matmul(ops.swap_last_axes(a), ops.swap_last_axes(b))
 
@@ -42,6 +53,7 @@ def softmax(ops, x):
 
 CASES = [
     Case("network", network, [tensor(1, 3, 6, "n")]),
+    Case("gradients", convolution_gradients, [tensor(2, 32, 7, 8), tensor(64, 32, 3, 3)]),
     Case("matmul", transposed_product, [tensor("n", 131), tensor(75, "n")]),
     Case("f64", P.Ops.matmul, [tensor(6, 5, dtype=f64), tensor(5, 3, dtype=f64)]),
     Case("i32", P.Ops.matmul, [tensor(6, 5, dtype=i32), tensor(5, dtype=i32)]),

@@ -12,7 +12,6 @@ from sorus import primitives as P
 from sorus.backends import reference
 from sorus.backends.cpu import codegen, winograd
 from sorus.ir.dtypes import f32, f64
-from sorus.native.target import NAMED_TARGETS
 
 
 @pytest.fixture
@@ -74,11 +73,7 @@ def test_symbolic_sizes(at_any_size):
     check_cases(cases, *(dict(zip("nhw", each, strict=True)) for each in sizes))
 
 
-@pytest.mark.parametrize("name", ["x86-64", "host"])
-def test_epilogues_and_views(at_any_size, name):
-    if name != "host" and HOST.architecture != "x86_64":
-        pytest.skip("needs an x86 machine")
-
+def test_epilogues_and_views(at_any_size):
     def residual(ops, x, w):
         h = ops.apply(P.add, convolve(ops, x, w, low=1), constant(ops, 32, 1, 1))
         h = ops.apply(P.maximum, h, 0)
@@ -91,14 +86,7 @@ def test_epilogues_and_views(at_any_size, name):
 
     inputs = [tensor(2, 16, 6, 7), tensor(32, 16, 3, 3)]
     cases = [Case(function.__name__, function, inputs) for function in (residual, update)]
-    check_cases(cases, target=NAMED_TARGETS.get(name, HOST))
-
-
-@pytest.mark.parametrize("name", ["avx512", "neon"])
-def test_other_targets_compile(at_any_size, name):
-    module = module_of(all_three((2, 16, 4, 4), (64, 16, 3, 3), {"low": 1}))
-    compiler.optimize(module)
-    assert compiler.to_native(module, NAMED_TARGETS[name])
+    check_cases(cases)
 
 
 def exactly(shapes, inputs):

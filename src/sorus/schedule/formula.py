@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,6 +74,30 @@ class Formula:
             for term in self.terms[1:]
         ]
         return Formula((*first, *rest), tuple(index + shift for index in self.results))
+
+    def given(self, operands: Mapping[int, int]) -> Formula:
+        """This formula, with some terms read from the operands of these numbers."""
+        terms = list(self.terms)
+        for index, operand in operands.items():
+            terms[index] = Term(terms[index].dtype, operand=operand)
+        return Formula(tuple(terms), self.results)
+
+    def computing(self, results: Sequence[int]) -> tuple[Formula, list[int]]:
+        """The formula of just these terms, and which operands it has kept."""
+        needed = set(results)
+        for index in reversed(range(len(self.terms))):
+            if index in needed:
+                needed.update(self.terms[index].arguments)
+        place = {old: new for new, old in enumerate(sorted(needed))}
+        terms: list[Term] = []
+        operands: list[int] = []
+        for term in map(self.terms.__getitem__, place):
+            if term.op is None:
+                terms.append(replace(term, operand=len(operands)))
+                operands.append(term.operand)
+            else:
+                terms.append(replace(term, arguments=tuple(place[i] for i in term.arguments)))
+        return Formula(tuple(terms), tuple(place[index] for index in results)), operands
 
     @property
     def symbols(self) -> frozenset[str]:

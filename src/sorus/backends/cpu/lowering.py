@@ -11,6 +11,7 @@ from sorus import primitives as P
 from sorus.backends.cpu.kernels.contraction import CACHED_BYTES, Pack
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
+from sorus.backends.cpu.long_rows import launch_reductions
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import Array, accumulator
@@ -84,7 +85,7 @@ class CpuLowering(Lowering):
         reduction = next((m for m in members if m.op.fusion is Fusion.REDUCTION), None)
         domain = reduction.inputs[0].shape if reduction else results[0].shape
         kernel = Loops(formula, reduction.attrs["axes"] if reduction else ())
-        self.launch_loops(name, kernel, [views[value] for value in operands], results, domain)
+        launch_reductions(self, name, kernel, [views[x] for x in operands], results, domain)
         return results
 
     def launch_loops(
