@@ -15,6 +15,8 @@ class Sizes(NamedTuple):
 
 SIZES = Sizes()
 LABEL = "ResNet-18, 32 images of 32 x 32"
+#: A ReLU that rounds to the other side of 0 changes a gradient, and the difference grows with each
+#: step. In PyTorch itself, the two memory formats drift apart by 2e-3 in 20 steps.
 TOLERANCE = 1e-2
 _SGD = {"lr": 1e-3, "momentum": 0.9, "weight_decay": 5e-4}
 

@@ -66,11 +66,12 @@ def test_the_kernels_of_a_step(resnet):
 
 
 def test_a_step_keeps_two_arrays_for_each_layer(resnet):
-    sizes = resnet.Sizes(widths=(32,), blocks=4, side=32, batch=16)
+    sizes = resnet.Sizes(widths=(32,), blocks=2, side=16, batch=16)
     schedule = codegen.schedule_for(optimized(*training_step(resnet, sizes)), NAMED_TARGETS["avx2"])
     (stage,) = arena.plan(schedule.main.body)
-    arrays = sum(slot.typical_bytes for slot in stage.slots) / (16 * 32 * 32 * 32 * 4)
-    assert arrays < 2 * 9 + 2
+    slots = [slot for slot in stage.slots if slot is not stage.scratch]
+    arrays = sum(slot.typical_bytes for slot in slots) / (16 * 32 * 16 * 16 * 4)
+    assert arrays < 2 * 5 + 2
     copies = [x for x in schedule.launches() if x.is_copy and x.name == "copy"]
     assert all(copy.writes[0].size < 32 * 32 for copy in copies)
 

@@ -64,8 +64,8 @@ def launch_reductions(
         ]
         sweep(due, partials)
         totals = [
-            unwritten.pop(index, None) or lowering.fresh(TensorType(term.dtype, one_per_row))
-            for index, term in zip(due, terms, strict=True)
+            unwritten.pop(i) if i in unwritten else lowering.fresh(TensorType(x.dtype, one_per_row))
+            for i, x in zip(due, terms, strict=True)
         ]
         results = [total.split(axis, 1, 1) for total in totals]
         combine = Loops(_combining(terms), (axis,))
