@@ -37,13 +37,16 @@ def test_every_sample_round_trips_and_has_the_type_of_its_reference(op):
             for i, shape in enumerate(sample.shapes)
         ]
         module = build(
-            lambda ops, *inputs, attrs=sample.attrs: ops.emit(op, *inputs, **attrs),
+            lambda ops, *inputs, attrs=sample.attrs: ops.emit_all(op, inputs, attrs),
             *(tensor(*array.shape, dtype=array.dtype) for array in arrays),
         )
         with np.errstate(all="ignore"):
-            expected = np.asarray(op.reference(*arrays, **sample.attrs))
-        assert module.main.results[0].type == tensor(*expected.shape, dtype=expected.dtype)
-        assert_same(run(round_trip(module), arrays)[0], expected, exact=True)
+            found = op.reference(*arrays, **sample.attrs)
+        expected = map(np.asarray, found if isinstance(found, tuple) else [found])
+        actual = run(round_trip(module), arrays)
+        for result, y, wanted in zip(module.main.results, actual, expected, strict=True):
+            assert result.type == tensor(*wanted.shape, dtype=wanted.dtype)
+            assert_same(y, wanted, exact=True)
 
 
 CONTROL_FLOW = """\

@@ -181,16 +181,23 @@ def _atan2_gradient(g: Term, result: Term, y: Term, x: Term) -> tuple[Term, Term
     return scale * x, -scale * y
 
 
+def _negative_in_tail(x: Array, slope: Array) -> Array:
+    """Far to the left the formula cancels to 0, and the slope's true limit is -0."""
+    return np.where(x < -1, -np.abs(slope), slope)
+
+
 def _gelu_slope(x: Array) -> Array:
     x = np.clip(x, -40, 40)
     density = np.exp(x * x * -0.5) / math.sqrt(2 * math.pi)
-    return np.asarray(0.5 * (1 + _erf(x / math.sqrt(2))) + x * density)
+    return _negative_in_tail(x, 0.5 * (1 + _erf(x / math.sqrt(2))) + x * density)
 
 
 def _gelu_tanh_slope(x: Array) -> Array:
     x, scale = np.clip(x, -40, 40), math.sqrt(2 / math.pi)
     t = np.tanh(scale * (x + 0.044715 * x**3))
-    return np.asarray(0.5 * (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * x * x)))
+    return _negative_in_tail(
+        x, 0.5 * (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * x * x))
+    )
 
 
 def _gelu_slope_gradient(g: Term, result: Term, x: Term) -> Term:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import TensorProto
 
 from sorus import primitives as P
-from sorus.errors import TypingError, UnsupportedError
+from sorus.errors import ExecutionError, TypingError, UnsupportedError
 from sorus.frontends.onnx import tensors
 from sorus.frontends.onnx.symbols import Symbols
 from sorus.frontends.source import ModelSource
@@ -108,7 +108,7 @@ class NodeOps(P.Ops):
             axes.append(axis)
         return axes
 
-    def require_nonzero(self, dim: Dim, *message: str | Dim) -> None:
+    def require_nonzero(self, dim: Dim, *message: type[ExecutionError] | str | Dim) -> None:
         self.require_zero(dims.ifzero(dim, 1, 0), message)
 
     def require_true(self, condition: Value, message: str) -> None:

@@ -73,7 +73,8 @@ def gelu_slope(x: Val) -> Val:
         return _slope_from_tail(x, GELU_SLOPE_ZERO, *GELU_SLOPE)
     x = greater(-_FLAT, lesser(_FLAT, x))
     density = exp_nonpositive(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return fma(x, density, fma(erf(x * math.sqrt(0.5)), 0.5, 0.5))
+    slope = fma(x, density, fma(erf(x * math.sqrt(0.5)), 0.5, 0.5))
+    return select(x < -1.0, -absolute(slope), slope)  # Its limit on the left is -0.
 
 
 def gelu_tanh_slope(x: Val) -> Val:
