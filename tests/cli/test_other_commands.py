@@ -154,7 +154,7 @@ def test_inspect_prints_assembly_for_a_target(cli, net, target, mark):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--after fusion", "--after must be one of import, simplify"),
+        ("--after fusion", "--after must be one of import, unmark, simplify"),
         ("--target z80", "--target must be one of host"),
         ("--llvm --asm", "choose one"),
     ],

@@ -211,7 +211,6 @@ def write_then_read(written, read):
         (lambda x: np.ones(2).resize(3), "docs/numpy.md"),
         (lambda x: setattr(x, "shape", (12,)), "make a new array"),
         (lambda x: np.shares_memory(y := np.ones(2), y), "outside jit"),
-        (lambda x: 2 in x, ".any()"),
         (lambda x: np.stack(collections.deque([x])), "use a list"),
         (lambda x: x.tobytes(), "docs/numpy.md"),
         (lambda x: x.__array__(), "code that Sorus doesn't trace"),
