@@ -2,6 +2,7 @@
 branches can't differ and results are compared with no tolerance."""
 
 import ast
+import copy
 import types
 
 import numpy as np
@@ -21,12 +22,19 @@ class _Watched(ast.NodeTransformer):
     def _watch(self, node):
         return ast.Call(ast.Name("watch", ast.Load()), [node], [])
 
+    def _fresh(self, node):
+        """The value shares no memory, so a slightly different one can take its place."""
+        return ast.Call(ast.Name("nudge", ast.Load()), [node], [])
+
     def visit_BinOp(self, node):
-        return self._watch(self.generic_visit(node))
+        return self._watch(self._fresh(self.generic_visit(node)))
 
     def visit_Call(self, node):
-        is_rounded = ast.unparse(node.func) in _ROUNDED
+        name = ast.unparse(node.func)
+        is_rounded = name in _ROUNDED
         self.generic_visit(node)
+        if isinstance(getattr(np, name.removeprefix("np."), None), np.ufunc) and not node.keywords:
+            node = self._fresh(node)
         return node if is_rounded else self._watch(node)
 
     def visit_While(self, node):
@@ -44,14 +52,24 @@ class _Watched(ast.NodeTransformer):
 class Watcher:
     def __init__(self, source, name, is_smooth):
         self.is_smooth = is_smooth
-        namespace = {"watch": self._watch}
+        namespace = {"watch": self._watch, "nudge": self._nudge}
         tree = ast.fix_missing_locations(_Watched().visit(ast.parse(source)))
         exec(compile(tree, "<watched>", "exec"), namespace)
         self.function = namespace[name]
 
     def __call__(self, *arguments):
-        self.steps = 0
+        nudged = self._run(copy.deepcopy(arguments), 1 + 1e-14) if self.is_smooth else None
+        result = self._run(arguments, 1)
+        if self.is_smooth and not np.allclose(nudged, result, rtol=1e-9, atol=1e-9):
+            raise Unfit  # It is chaotic: rounding alone decides its result.
+        return result
+
+    def _run(self, arguments, factor):
+        self.steps, self.factor = 0, factor
         return self.function(*arguments)
+
+    def _nudge(self, x):
+        return x * self.factor if self.factor != 1 and getattr(x, "dtype", None) == "f8" else x
 
     def _watch(self, x):
         self.steps += 1
