@@ -137,6 +137,23 @@ def test_special_values(name):
     check_cases(cases, threads=[1])
 
 
+@pytest.mark.parametrize("size", [3, 7])
+@pytest.mark.parametrize("name", ["f32", "f64", "i32", "i64"])
+def test_the_unused_lanes_of_a_vector_stay_out_of_a_sum(name, size):
+    """They hold zeros, and some operations make something else of those."""
+    dtype = BY_SHORT_NAME[name]
+
+    def summed(op):
+        def function(ops, *inputs):
+            return ops.emit(P.reduce_sum, ops.cast(ops.emit(op, *inputs), dtype), axes=(0,))
+
+        return function
+
+    pair = [np.arange(2, 2 + size, dtype=dtype), np.arange(size, 0, -1, dtype=dtype)]
+    binary = [op for op in ELEMENTWISE if len(op.inputs) == 2 and dtype in op.dtypes]
+    check_cases([Case(f"{op}", summed(op), pair) for op in binary], threads=[1])
+
+
 @pytest.mark.parametrize("name", ["f32", "f16", "i32", "u64"])
 def test_special_values_as_constants(name):
     """A constant operand becomes an immediate, and rewrite rules look at it."""

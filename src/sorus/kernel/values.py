@@ -88,10 +88,10 @@ class Val:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Number) -> Val:
-        return _binary("fdiv", "", "", self, other)
+        return _quotient(self, other)
 
     def __rtruediv__(self, other: Number) -> Val:
-        return _binary("fdiv", "", "", other, self)
+        return _quotient(other, self)
 
     def __floordiv__(self, other: Number) -> Val:
         """Division of indices: neither side is negative, and the divisor is not zero."""
@@ -226,6 +226,16 @@ def by_kind(value: Val, floating: str, signed: str, unsigned: str) -> str:
 def _binary(floating: str, signed: str, unsigned: str, left: Number, right: Number) -> Val:
     a, b = unify(left, right)
     return a._like(f"{by_kind(a, floating, signed, unsigned)} {a}, {b.ref}")
+
+
+def _quotient(left: Number, right: Number) -> Val:
+    result = _binary("fdiv", "", "", left, right)
+    if result.lanes == 1:
+        return result
+    # To zero some lanes of a quotient, LLVM's x86 backend zeroes those of the operands, which
+    # gives NaN. The fence stops that, and makes no instruction.
+    fence = f"llvm.arithmetic.fence.{overload(result.dtype, result.lanes)}"
+    return Val(body().call(fence, result.type, result.operand), result.dtype, result.lanes)
 
 
 def _compare(floating: str, signed: str, unsigned: str, left: Number, right: Number) -> Val:
