@@ -20,6 +20,8 @@ from sorus import kernel as kl
 from sorus.native import llvm
 from sorus.native.target import NAMED_TARGETS
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
 
 @pytest.fixture
 def fenced_page():

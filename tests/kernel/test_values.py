@@ -23,6 +23,8 @@ from support.native import map_lanes
 
 from sorus import kernel as kl
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
 BITWISE = [operator.and_, operator.or_, operator.xor, lambda a, b: ~a]
 ARITHMETIC = [

@@ -14,7 +14,6 @@ DTYPES = [kl.boolean, *INTEGERS, *FLOATS, *HALVES]
 
 every_target = pytest.mark.parametrize("target", RUNNABLE_TARGETS.values(), ids=RUNNABLE_TARGETS)
 scalar_and_vector = pytest.mark.parametrize("lanes", [1, 8])
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def each(dtypes):
