@@ -24,6 +24,7 @@ from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import FLOATS, DType, boolean
 from sorus.ir.graph import Graph, Module, Value
 from sorus.ir.types import TensorType
+from sorus.primitives.rules import zeros
 
 
 def deliver(pullback: Pullback, ending: Ending) -> str:
@@ -73,7 +74,7 @@ def _symbols(value: Value) -> frozenset[str]:
 
 def _carrier(name: str) -> Value:
     """An empty array that takes a size from one program to the other."""
-    return ops().broadcast(ops().scalar(0, boolean), (dims.symbol(name), 0))
+    return zeros(ops(), TensorType(boolean, (dims.symbol(name), 0)))
 
 
 def _shape(shape: Shape, ending: Ending) -> str:

@@ -30,6 +30,7 @@ from sorus.ir.graph import Value
 from sorus.ir.primitive import PRIMITIVES, Fusion, Primitive
 from sorus.ir.types import TensorType
 from sorus.primitives import Ops
+from sorus.primitives.rules import zeros
 from sorus.primitives.shapes import implicit_broadcast
 
 Function = Callable[..., Any]
@@ -247,10 +248,7 @@ class _Use:
             raise builder.blamed(UnsupportedError(problem))
         is_single = isinstance(result, Value)
         results, given = ([result], [g]) if is_single else (list(result), list(g))
-        cotangents = [
-            g or builder.broadcast(builder.scalar(0, y.dtype), y.shape)
-            for g, y in zip(given, results, strict=True)
-        ]
+        cotangents = [g or zeros(builder, y.type) for g, y in zip(given, results, strict=True)]
 
         def block(tracers: list[Tracer]) -> Any:
             count = len(results)

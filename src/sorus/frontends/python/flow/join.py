@@ -31,6 +31,7 @@ from sorus.frontends.python.tracer import Cell, Contents, Tracer, as_tracer
 from sorus.ir.dtypes import INTEGERS, boolean
 from sorus.ir.graph import Value
 from sorus.ir.types import TensorType
+from sorus.primitives.rules import zeros
 
 #: A `Slot`, or a name for something that is passed along with the slots, such as a result.
 Key = Hashable
@@ -199,7 +200,7 @@ def _leaf_values(x: Any, leaf: Leaf, has_flag: bool) -> list[Value]:
     """The value in the leaf's type, and whether it was assigned."""
     builder = ops()
     if x is UNBOUND:
-        filler = builder.broadcast(builder.scalar(0, leaf.dtype), leaf.dims)
+        filler = zeros(builder, TensorType(leaf.dtype, leaf.dims))
         return [filler, builder.constant(np.False_)]
     tracer = as_tracer(x)
     value = tracer.read(builder) if has_flag else tracer.value

@@ -28,6 +28,7 @@ from sorus.frontends.python.tracer import Cell, array
 from sorus.ir.dims import Dim, Sym
 from sorus.ir.graph import Value
 from sorus.ir.types import TensorType
+from sorus.primitives.rules import zeros
 
 _WAY_OUT = "Make an array that is large enough before the loop, and write to out[i]"
 
@@ -125,8 +126,8 @@ class Stacks:
         initial, following = [], []
         for item in self.packed.values:
             shape = (count, *item.shape)
-            initial.append(ops().broadcast(ops().scalar(0, item.dtype), shape))
             stack = Value(TensorType(item.dtype, shape))
+            initial.append(zeros(ops(), stack.type))
             self.region.graph.params.append(stack)
             with self.end.resumed():
                 row = ops().unsqueeze(item, [0])

@@ -11,6 +11,7 @@ from sorus.frontends.python.tracer import Tracer, array, as_tracer, form_of, in_
 from sorus.frontends.python.transforming.subgraph import Subgraph, call, with_leaves
 from sorus.ir.dims import Dim
 from sorus.ir.graph import Value
+from sorus.primitives.rules import move_axis
 
 
 def _axes_by_path(axes: Any, tree: Any, name: str, path: str = "") -> dict[str, int | None]:
@@ -30,13 +31,6 @@ def _axes_by_path(axes: Any, tree: Any, name: str, path: str = "") -> dict[str, 
     }
 
 
-def _moved(x: Value, source: int, destination: int) -> Value:
-    builder = ops()
-    order = [axis for axis in range(x.rank) if axis != source]
-    order.insert(builder.axis(destination, x.rank), source)
-    return builder.transpose(x, order)
-
-
 def vmap(
     function: Callable[..., Any], in_axes: Any, out_axes: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -53,7 +47,7 @@ def vmap(
             problem = f"args{path} is {tracer.describe()}, and has no axis {axis} to map over"
             raise blamed(TypingError, f"{problem}. Give None for it in in_axes")
         axis = mapped[id(tracer)] = axis % tracer.ndim
-        value = _moved(tracer.value, axis, 0)
+        value = move_axis(ops(), tracer.value, axis, 0)
         size = values[0].shape[0] if values else value.shape[0]
         message = "vmap got the sizes ", size, " and, in ", f"args{path}, ", value.shape[0]
         ops().require_zero(size - value.shape[0], (ExecutionValueError, *message))
@@ -86,7 +80,9 @@ def vmap(
 
 
 def _stacked(value: Value, is_batched: bool, size: Dim, axis: int) -> Value:
-    return _moved(value if is_batched else ops().broadcast(value, (size, *value.shape)), 0, axis)
+    builder = ops()
+    stack = value if is_batched else builder.broadcast(value, (size, *value.shape))
+    return move_axis(builder, stack, 0, builder.axis(axis, stack.rank))
 
 
 def _output(

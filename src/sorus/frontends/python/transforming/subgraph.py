@@ -21,6 +21,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Shape
 from sorus.ir.graph import Value
 from sorus.ir.types import TensorType
+from sorus.primitives.rules import zeros
 
 _PASSED = "what the function returns"
 
@@ -96,9 +97,7 @@ class Subgraph:
         outcome = branches.run(body, is_region=True)
         if not outcome.exits:
             trace.leave()
-            fillers = [
-                ops().broadcast(ops().scalar(0, p.dtype), p.shape) for p in self.graph.params
-            ]
+            fillers = [zeros(ops(), p.type) for p in self.graph.params]
             transforms.inline(ops(), self.graph, fillers)
             transforms.discard(self.graph)
             raise Jump(RAISED)
