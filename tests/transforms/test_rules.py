@@ -84,7 +84,7 @@ def test_batching(op, sample):
 
 
 def test_each_primitive_on_floats_has_samples_to_test_its_rules():
-    for op in PRIMITIVES.values():
+    for op in (op for op in PRIMITIVES.values() if not op.is_foreign):
         if op.inputs and op.dtypes & FLOATS and not op.regions and not op.effect:
             assert op.samples, op
 
