@@ -1,0 +1,1 @@
+"""Operations composed of primitives, which more than one frontend needs."""
