@@ -128,7 +128,7 @@ def _cached(source: ModelSource) -> Image | None:
 
 def _compiled(source: ModelSource, progress: Progress) -> Image:
     from sorus import compiler
-    from sorus.frontends.onnx import import_model
+    from sorus.frontends.models import import_model
 
     def last_section() -> Iterator[bytes]:
         """Empty. The weights have been read by now, and they must be the ones that were hashed."""

@@ -19,7 +19,7 @@ def check(
     from sorus.cli.comparison import show_differences
     from sorus.cli.workload import load_workload
     from sorus.diagnostics.divergence import first_divergence
-    from sorus.frontends.onnx import import_model
+    from sorus.frontends.models import import_model
     from sorus.frontends.source import ModelSource
 
     workload = load_workload(model, inputs, shapes, threads, device)

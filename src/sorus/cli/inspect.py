@@ -40,7 +40,7 @@ def inspect(
     from sorus import compiler
     from sorus.backends.cpu import codegen
     from sorus.cli.workload import model_progress
-    from sorus.frontends.onnx import import_model
+    from sorus.frontends.models import import_model
     from sorus.frontends.source import ModelSource
     from sorus.ir.printer import to_text
     from sorus.native import llvm
