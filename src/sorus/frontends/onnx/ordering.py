@@ -1,11 +1,12 @@
 """Checking that each value has one definition, and putting definitions before their uses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from onnx import NodeProto
 
 from sorus.errors import ModelError
 from sorus.frontends.onnx.reading import text
+from sorus.frontends.onnx.traversal import names_read
 
 _MAX_LISTED = 8
 
@@ -16,15 +17,18 @@ def node_label(node: NodeProto) -> str:
     return f"node {text(name)!r} ({op_type if op_type.isidentifier() else repr(op_type)})"
 
 
-def sorted_nodes(nodes: Sequence[NodeProto], given: Iterable[str]) -> list[NodeProto]:
-    """The nodes, moved no more than is needed. `given` names the values that no node computes."""
+def sorted_nodes(
+    nodes: Sequence[NodeProto], given: Iterable[str], outer: Container[str] = ()
+) -> list[NodeProto]:
+    """The nodes, moved no more than is needed. `given` names the values that no node computes,
+    and `outer` those of the enclosing graphs."""
     producers = _producers(nodes, given)
     ordered: dict[int, NodeProto] = {}
     for root, node in enumerate(nodes):
         if root in ordered:
             continue
         # The nodes being visited, each with the inputs that it has yet to follow.
-        path, stack = {root: iter(node.input)}, [root]
+        path, stack = {root: iter(names_read(node))}, [root]
         while stack:
             index = stack[-1]
             name = next(path[index], None)
@@ -32,13 +36,13 @@ def sorted_nodes(nodes: Sequence[NodeProto], given: Iterable[str]) -> list[NodeP
                 ordered[index] = nodes[index]
                 del path[stack.pop()]
                 continue
-            if name and text(name) not in producers:
+            if text(name) not in producers and name not in outer:
                 raise ModelError(f"{node_label(nodes[index])}: its input {name!r} is not defined")
             producer = producers.get(name)
             if producer in path:
                 raise _cycle([nodes[i] for i in stack[stack.index(producer) :]])
             if producer is not None and producer not in ordered:
-                path[producer] = iter(nodes[producer].input)
+                path[producer] = iter(names_read(nodes[producer]))
                 stack.append(producer)
     return list(ordered.values())
 

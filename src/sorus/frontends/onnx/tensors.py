@@ -50,21 +50,25 @@ def literal_of(tensor: TensorProto, source: ModelSource) -> Literal:
         if length != needed:
             raise ModelError(f"a tensor of type {type_} needs {needed} bytes, and has {length}")
 
-    def deferred(blob: Blob, offset: int, length: int) -> Literal:
+    if place := stored_range(tensor, source):
+        blob, offset, length = place
         check_length(length)
         blob.check_range(offset, length)
         return Literal(dtype, shape, lambda: _decoded(blob.read(offset, length), dtype))
-
-    if tensor.data_location == TensorProto.EXTERNAL:
-        return deferred(*_external_range(tensor, source, needed))
     raw_data = tensor.raw_data
-    if cut := wire.cut_of(raw_data):
-        if cut.data_type not in (TensorProto.UNDEFINED, tensor.data_type):
-            raise ModelError(f"a tensor of type {type_} holds {type_name(cut.data_type)} data")
-        return deferred(source.model, cut.offset, cut.length)
     data = np.frombuffer(raw_data, np.uint8) if raw_data else _listed_bytes(tensor, dtype)
     check_length(data.size)
     return Literal.of(_decoded(data, dtype).reshape(shape))
+
+
+def stored_range(tensor: TensorProto, source: ModelSource) -> tuple[Blob, int, int] | None:
+    """The file, offset and length of a tensor's bytes, unless the message itself holds them."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return _external_range(tensor, source)
+    cut = wire.cut_of(tensor.raw_data)
+    if cut and cut.data_type not in (TensorProto.UNDEFINED, tensor.data_type):
+        raise ModelError(f"a tensor holds {type_name(cut.data_type)} data, and has another dtype")
+    return (source.model, cut.offset, cut.length) if cut else None
 
 
 def _decoded(data: Array, dtype: DType) -> Array:
@@ -81,7 +85,7 @@ def _listed_bytes(tensor: TensorProto, dtype: DType) -> Array:
     return array.astype(dtype if is_float else f"u{dtype.itemsize}").view(np.uint8)
 
 
-def _external_range(tensor: TensorProto, source: ModelSource, needed: int) -> tuple[Blob, int, int]:
+def _external_range(tensor: TensorProto, source: ModelSource) -> tuple[Blob, int, int]:
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
 
     def number(key: str, default: int) -> int:
@@ -92,4 +96,9 @@ def _external_range(tensor: TensorProto, source: ModelSource, needed: int) -> tu
 
     if "location" not in entries:
         raise ModelError("the external data has no location")
-    return source.external(entries["location"]), number("offset", 0), number("length", needed)
+    length = number("length", 0) if "length" in entries else _byte_count(tensor)
+    return source.external(entries["location"]), number("offset", 0), length
+
+
+def _byte_count(tensor: TensorProto) -> int:
+    return math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
