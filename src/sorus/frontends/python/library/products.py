@@ -7,6 +7,7 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
+from sorus.frontends.compose.einsum import matrix_product, summed, times
 from sorus.frontends.python.known import concrete
 from sorus.frontends.python.library.bounds import expect_at_least, expect_zero, greatest, least
 from sorus.frontends.python.library.operands import (
@@ -24,7 +25,7 @@ from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Order, Tracer, array
 from sorus.ir import dims
 from sorus.ir.dims import Dim
-from sorus.ir.dtypes import DType, accumulator, boolean, f32
+from sorus.ir.dtypes import DType, accumulator
 from sorus.ir.graph import Value
 from sorus.ir.primitive import describe
 from sorus.primitives.rules import move_axis
@@ -36,26 +37,6 @@ def promoted(*arrays: Any) -> list[Value]:
     items = [operand(a) for a in arrays]
     dtype = np.result_type(*(x.dtype for x in items))
     return [ops().cast(x.value, dtype) for x in items]
-
-
-def times(a: Value, b: Value) -> Value:
-    return ops().apply(P.and_ if a.dtype == boolean else P.mul, a, b)
-
-
-def summed(x: Value, axes: Sequence[int]) -> Value:
-    """A sum in the dtype of `x`, without the axes."""
-    if not axes:
-        return x
-    total = ops().emit(P.reduce_max if x.dtype == boolean else P.reduce_sum, x, axes=tuple(axes))
-    return ops().squeeze(total, axes)
-
-
-def matrix_product(a: Value, b: Value) -> Value:
-    builder = ops()
-    if a.dtype != boolean:
-        return builder.matmul(a, b)
-    # A count in floats may round, but unlike one in integers it never wraps to zero.
-    return builder.cast(builder.matmul(builder.cast(a, f32), builder.cast(b, f32)), boolean)
 
 
 def _require_match(a: Value, b: Value, first: Dim, second: Dim) -> None:
@@ -73,11 +54,11 @@ def _contracted(a: Value, b: Value, a_axes: Sequence[int], b_axes: Sequence[int]
     b_free = [axis for axis in range(b.rank) if axis not in b_axes]
     rows, columns = [a.shape[i] for i in a_free], [b.shape[j] for j in b_free]
     if not a_axes:
-        return times(builder.reshape(a, (*rows, *(1,) * b.rank)), b)
+        return times(builder, builder.reshape(a, (*rows, *(1,) * b.rank)), b)
     depth = dims.product(a.shape[i] for i in a_axes)
     a = builder.reshape(builder.transpose(a, [*a_free, *a_axes]), (dims.product(rows), depth))
     b = builder.reshape(builder.transpose(b, [*b_axes, *b_free]), (depth, dims.product(columns)))
-    return builder.reshape(matrix_product(a, b), (*rows, *columns))
+    return builder.reshape(matrix_product(builder, a, b), (*rows, *columns))
 
 
 def _for_ufunc(name: str, arrays: Sequence[Any], dtype: Any, casting: str) -> list[Value]:
@@ -101,7 +82,7 @@ def matmul(
     _require_match(a, b, a.shape[-1], b.shape[-min(b.rank, 2)])
     # The axes of the matrices are always row-major, and the others follow the operands.
     batched = [x for x in (x1, x2) if isinstance(x, Tracer) and x.ndim > 2]
-    return delivered(matrix_product(a, b), out, order_of_result(batched), casting)
+    return delivered(matrix_product(ops(), a, b), out, order_of_result(batched), casting)
 
 
 @method("dot")
@@ -109,7 +90,7 @@ def matmul(
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     x, y = promoted(a, b)
     if not x.rank or not y.rank:
-        return delivered(times(x, y), out, order_of_result([operand(a), operand(b)]), "no")
+        return delivered(times(ops(), x, y), out, order_of_result([operand(a), operand(b)]), "no")
     return delivered(_contracted(x, y, [x.rank - 1], [max(y.rank - 2, 0)]), out, casting="no")
 
 
@@ -145,7 +126,7 @@ def _dot_along_last_axes(a: Value, b: Value) -> Value:
     builder = ops()
     _require_match(a, b, a.shape[-1], b.shape[-1])
     row, column = builder.unsqueeze(a, [a.rank - 1]), builder.unsqueeze(b, [b.rank])
-    product = matrix_product(row, column)
+    product = matrix_product(builder, row, column)
     return builder.reshape(product, product.shape[:-2])
 
 
@@ -174,7 +155,7 @@ def matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
     if a.rank < 2:
         raise blamed(ExecutionValueError, "the first operand of matvec must be a matrix")
     _require_match(a, b, a.shape[-1], b.shape[-1])
-    product = matrix_product(a, builder.unsqueeze(b, [b.rank]))
+    product = matrix_product(builder, a, builder.unsqueeze(b, [b.rank]))
     order = order_of_result([operand(x1), operand(x2)])
     return delivered(builder.squeeze(product, [product.rank - 1]), out, order)
 
@@ -191,7 +172,7 @@ def kron(a: Any, b: Any) -> Any:
     pairs = list(zip(aligned(x.shape, rank), aligned(y.shape, rank), strict=True))
     x = builder.reshape(x, [size for left, _ in pairs for size in (left, 1)])
     y = builder.reshape(y, [size for _, right in pairs for size in (1, right)])
-    product = builder.reshape(times(x, y), [left * right for left, right in pairs])
+    product = builder.reshape(times(builder, x, y), [left * right for left, right in pairs])
     return delivered(product, None, order_of_result([operand(a), operand(b)]))
 
 
@@ -212,7 +193,7 @@ def cross(
 
     u, v = map(components, promoted(a, b), (axisa, axisb))
     parts = [
-        builder.apply(P.sub, times(u[i], v[j]), times(u[j], v[i]))
+        builder.apply(P.sub, times(builder, u[i], v[j]), times(builder, u[j], v[i]))
         for i, j in ((1, 2), (2, 0), (0, 1))
     ]
     last = parts[0].rank - 1
@@ -255,11 +236,13 @@ def _convolution(a: Any, v: Any, mode: str, *, reverse: bool) -> Tracer:
     )
     wide = accumulator(x.dtype)
     terms = times(
-        builder.cast(builder.emit(P.gather, x, inside, axis=0), wide), builder.cast(y, wide)
+        builder,
+        builder.cast(builder.emit(P.gather, x, inside, axis=0), wide),
+        builder.cast(y, wide),
     )
     # Padding with zeros instead would turn an infinity into NaN.
     terms = builder.apply(P.where, builder.apply(P.equal, places, inside), terms, 0)
-    return array(builder.cast(summed(terms, [1]), x.dtype))
+    return array(builder.cast(summed(builder, terms, [1]), x.dtype))
 
 
 @implements("numpy.convolve")

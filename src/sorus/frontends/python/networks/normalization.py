@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
+from sorus.frontends.compose import normalization
+from sorus.frontends.compose.terms import cast
 from sorus.frontends.python.library.bounds import expect_at_least, expect_zero
 from sorus.frontends.python.library.operands import as_shape, destination, stored
-from sorus.frontends.python.library.terms import cast, size_as, term
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.networks.arguments import (
     Ints,
     Tensor,
@@ -22,7 +24,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Shape
 from sorus.ir.dtypes import accumulator, finfo
 from sorus.ir.primitive import describe
-from sorus.primitives.rules import Term, apply
+from sorus.primitives.rules import Term
 
 
 class _Features:
@@ -58,7 +60,7 @@ def _trailing(name: str, input: Tensor, normalized_shape: Ints) -> _Features:
 
 
 def _standardized(x: Term, axes: tuple[int, ...], eps: float) -> Term:
-    return x.emit(P.layer_norm, axes=axes, epsilon=float(setting(eps, "eps")))
+    return normalization.standardized(x, axes, float(setting(eps, "eps")))
 
 
 def batch_norm(
@@ -78,20 +80,18 @@ def batch_norm(
     if not setting(training, "training"):
         mean = channels.along(running_mean, "running_mean")
         variance = channels.along(running_var, "running_var")
-        scale = 1 / apply(P.sqrt, variance + float(setting(eps, "eps")))
+        scale = normalization.inverse_deviation(variance, float(setting(eps, "eps")))
         scale = scale if weight is None else scale * channels.along(weight, "weight")
         return channels.result((x - mean) * scale, None, bias)
 
-    axes = (0, *range(2, x.value.rank))
+    axes = normalization.across_batch(x)
     count = dims.product(x.value.shape[axis] for axis in axes)
     problem = "training batch_norm needs more than one value for each channel, but the input is "
     expect_at_least(count, 2, ExecutionValueError, problem, *describe(x.value.shape))
     result = channels.result(_standardized(x, axes, eps), weight, bias)
     if running_mean is not None or running_var is not None:
-        mean = x.emit(P.reduce_mean, axes=axes)
-        centred = x - mean
-        variance = (centred * centred).emit(P.reduce_mean, axes=axes)
-        unbiased = variance * (size_as(count, channels.dtype) / size_as(count - 1, channels.dtype))
+        mean, variance = normalization.moments(x, axes)
+        unbiased = normalization.unbiased(variance, count)
         _track(channels, running_mean, "running_mean", mean, momentum)
         _track(channels, running_var, "running_var", unbiased, momentum)
     return result
@@ -122,8 +122,8 @@ def rms_norm(
     """Divide by the root mean square of the last axes. `eps` defaults to machine epsilon."""
     features = _trailing("rms_norm", input, normalized_shape)
     x, floor = features.x, finfo(features.dtype).eps if eps is None else setting(eps, "eps")
-    power = (x * x).emit(P.reduce_mean, axes=features.axes)
-    return features.result(x * (1 / apply(P.sqrt, power + float(floor))), weight, None)
+    normal = normalization.rms_normalized(x, features.axes, float(floor))
+    return features.result(normal, weight, None)
 
 
 def group_norm(
@@ -135,9 +135,7 @@ def group_norm(
 ) -> Tensor:
     """Give each group of channels of each item of [N, C, ...] zero mean and unit variance."""
     channels, groups = _channels("group_norm", input), integer(num_groups, "num_groups")
-    builder, shape = ops(), channels.x.value.shape
-    message = "the channels of ", *describe(shape), f" don't split into {groups} groups"
-    expect_zero(shape[1] % groups, ExecutionValueError, *message)
-    grouped = builder.reshape(channels.x.value, (shape[0], groups, shape[1] // groups, *shape[2:]))
-    normal = _standardized(term(grouped), tuple(range(2, grouped.rank)), eps)
-    return channels.result(term(builder.reshape(normal.value, shape)), weight, bias)
+    shape = channels.x.value.shape
+    expect_zero(shape[1] % groups, ExecutionValueError, *normalization.uneven_groups(shape, groups))
+    normal = normalization.group_normalized(channels.x, groups, float(setting(eps, "eps")))
+    return channels.result(normal, weight, bias)
