@@ -155,7 +155,7 @@ def test_inspect_prints_assembly_for_a_target(cli, net, target, mark):
     ("arguments", "cause"),
     [
         ("--after fusion", "--after must be one of import, unmark, simplify"),
-        ("--target z80", "--target must be one of host"),
+        ("--target z80", "unknown CPU 'z80': choose native, x86-64"),
         ("--llvm --asm", "choose one"),
     ],
 )

@@ -34,7 +34,7 @@ def inspect(
         typer.Option(
             "--target", metavar="CPU", help="The CPU to compile for, such as avx512 or neon."
         ),
-    ] = "host",
+    ] = "native",
 ) -> None:
     """Show what the compiler makes of a model."""
     from sorus import compiler
@@ -44,11 +44,9 @@ def inspect(
     from sorus.frontends.source import ModelSource
     from sorus.ir.printer import to_text
     from sorus.native import llvm
-    from sorus.native.target import NAMED_TARGETS
+    from sorus.native.target import target_for
 
-    targets = {"host": llvm.host_target(), **NAMED_TARGETS}
-    _check_choice("--target", target_name, targets)
-    target = targets[target_name]
+    target = target_for(cpu=target_name)
     if after is not None:
         _check_choice("--after", after, [_IMPORT, *compiler.PASSES])
     if (after is not None) + llvm_ir + assembly > 1:

@@ -23,6 +23,7 @@ from sorus.kernel.arithmetic import (
     trunc,
     truncated_divmod,
 )
+from sorus.kernel.c_types import size_t, ssize_t
 from sorus.kernel.control import forever, loop, spin_hint, vector_loop, when
 from sorus.kernel.convert import bitcast, cast, is_half, register_dtype
 from sorus.kernel.emitter import Module, current_module, target
@@ -37,6 +38,7 @@ from sorus.kernel.functions import (
     private_function,
 )
 from sorus.kernel.memory import CACHE_LINE, Ptr, Record, Var, keep_first, pointer_at, stack, table
+from sorus.kernel.processor import cpu_has
 from sorus.kernel.values import (
     Index,
     Number,
@@ -91,6 +93,7 @@ __all__ = [
     "const",
     "const_vector",
     "copysign",
+    "cpu_has",
     "current_module",
     "f32",
     "f64",
@@ -120,9 +123,11 @@ __all__ = [
     "rint",
     "select",
     "shuffle",
+    "size_t",
     "spin_hint",
     "splat",
     "sqrt",
+    "ssize_t",
     "stack",
     "table",
     "target",

@@ -43,8 +43,9 @@ class Module:
 class Body:
     """The instructions of one function."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, returns: Any = None) -> None:
         self.module = module
+        self.returns = returns
         self.stack_slots: list[str] = []
         self.lines: list[str] = []
         self.block = "entry"

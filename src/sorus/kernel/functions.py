@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from sorus.kernel.c_types import PointerSized
+from sorus.kernel.convert import cast
 from sorus.kernel.emitter import Body, Module, body, current_body
 from sorus.kernel.memory import Ptr
 from sorus.kernel.values import DType, Number, Val, as_value, i64, llvm_type, u8
@@ -18,35 +20,47 @@ class PointerTo:
     dtype: DType = u8
 
 
-Parameter: TypeAlias = DType | PointerTo
+Parameter: TypeAlias = DType | PointerTo | PointerSized
 Argument: TypeAlias = Number | Ptr
 
 
 @dataclass(frozen=True)
 class Signature:
     parameters: Sequence[Parameter]
-    returns: DType | None = None
+    returns: DType | PointerSized | None = None
 
     def call(self, callee: str | Ptr, *arguments: Argument) -> Val:
         """Call a function by name, be it ours or the C library's, or through a pointer."""
-        operands = [
-            argument.operand if isinstance(argument, Ptr) else _number(argument, parameter)
-            for argument, parameter in zip(arguments, self.parameters, strict=True)
-        ]
-        returns = "void" if self.returns is None else llvm_type(self.returns)
-        if isinstance(callee, Ptr):
-            ref = body().call_address(callee.ref, returns, *operands)
-        else:
-            ref = body().call(callee, returns, *operands)
-        return Val(ref, i64 if self.returns is None else self.returns)
+        operands = [_passed(*pair) for pair in zip(arguments, self.parameters, strict=True)]
+        call = body().call_address if isinstance(callee, Ptr) else body().call
+        name = callee.ref if isinstance(callee, Ptr) else callee
+        ref = call(name, _llvm_type(self.returns), *operands)
+        return Val(ref, i64) if self.returns is None else _received(ref, self.returns)
 
 
-def _number(argument: Number, parameter: Parameter) -> tuple[str, str]:
-    if not isinstance(parameter, PointerTo):
-        return as_value(argument, parameter).operand
+def _llvm_type(kind: Parameter | None) -> str:
+    if kind is None:
+        return "void"
+    if isinstance(kind, PointerTo):
+        return "ptr"
+    return llvm_type(kind.dtype if isinstance(kind, PointerSized) else kind)
+
+
+def _passed(argument: Argument, kind: Parameter) -> tuple[str, str]:
+    """Exactly the declared type: in WebAssembly, a call with any other is a trap."""
+    if isinstance(kind, PointerSized):
+        return kind.narrowed(argument).operand
+    if not isinstance(kind, PointerTo):
+        return as_value(argument.address() if isinstance(argument, Ptr) else argument, kind).operand
+    if isinstance(argument, Ptr):
+        return argument.operand
     if isinstance(argument, Val) or argument != 0:
         raise TypeError("a pointer parameter takes a `Ptr`, or 0 for null")
     return "ptr", "null"
+
+
+def _received(ref: str, kind: DType | PointerSized) -> Val:
+    return cast(Val(ref, kind.dtype), i64) if isinstance(kind, PointerSized) else Val(ref, kind)
 
 
 @dataclass(frozen=True)
@@ -63,30 +77,44 @@ class Function:
     def pointer(self) -> Ptr:
         return Ptr(f"@{self.name}", u8)
 
-    def define(self, module: Module, write: Callable[..., Any], *, export: bool = False) -> None:
-        """Write the function: `write` is given the parameters, and returns the result."""
+    def define(
+        self,
+        module: Module,
+        write: Callable[..., Any],
+        *,
+        export: bool = False,
+        baseline: bool = False,
+    ) -> None:
+        """Write the function: `write` is given the parameters, and returns the result.
+
+        A `baseline` function uses none of the target's optional instructions, so it can run before
+        the CPU has been checked. It must keep to scalars.
+        """
         if export:
             module.claim(self.name, exact=True)
-        code = Body(module)
-        parameters = [
-            Ptr(f"%p{i}", kind.dtype) if isinstance(kind, PointerTo) else Val(f"%p{i}", kind)
-            for i, kind in enumerate(self.signature.parameters)
-        ]
-        returns = self.signature.returns
+        kinds, returns = self.signature.parameters, self.signature.returns
+        code = Body(module, returns)
         token = current_body.set(code)
         try:
-            result = write(*parameters)
-            code.do("ret void" if returns is None else f"ret {as_value(result, returns)}")
+            declared = ", ".join(f"{_llvm_type(kind)} %p{i}" for i, kind in enumerate(kinds))
+            prototype = f"{_llvm_type(returns)} @{self.name}({declared})"
+            parameters = [
+                Ptr(f"%p{i}", k.dtype) if isinstance(k, PointerTo) else _received(f"%p{i}", k)
+                for i, k in enumerate(kinds)
+            ]
+            code.do(_return(write(*parameters)))
         finally:
             current_body.reset(token)
         if code.open_scopes:
             raise TypeError(f"{self.name} leaves a native loop with Python's `break` or `return`")
+        target = module.target
+        features = target.features - (target.required_features.keys() if baseline else set())
         header = (
-            f"define {'' if export else 'internal '}"
-            f"{'void' if returns is None else llvm_type(returns)} @{self.name}"
-            f"({', '.join(' '.join(p.operand) for p in parameters)}) nounwind"
+            f"define {'' if export else 'internal '}{prototype} nounwind"
+            f' "target-features"="{",".join(f"+{name}" for name in sorted(features))}"'
+            f' "tune-cpu"="{target.tuning}"'
             # Otherwise LLVM splits 512-bit vectors in two on CPUs that prefer 256 bits.
-            f' "min-legal-vector-width"="{8 * module.target.vector_bytes}" {{'
+            f' "min-legal-vector-width"="{8 * target.vector_bytes}" {{'
         )
         module.definitions.append(
             "\n".join([header, "entry:", *code.stack_slots, *code.lines, "}"])
@@ -115,6 +143,14 @@ def function_at(functions: Ptr, index: Val) -> Ptr:
     return Ptr(body().assign(f"load ptr, ptr {entry}"), u8)
 
 
-def finish(result: Val | None = None) -> None:
+def _return(result: Argument | None) -> str:
+    if body().returns is None:
+        return "ret void"
+    if result is None:
+        raise TypeError("this function must return a value")
+    return f"ret {' '.join(_passed(result, body().returns))}"
+
+
+def finish(result: Argument | None = None) -> None:
     """Return early."""
-    body().leave("ret void" if result is None else f"ret {result}")
+    body().leave(_return(result))

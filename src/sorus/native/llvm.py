@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from sorus.errors import InternalError
+from sorus.native.cpus import FEATURE_BITS, Auxiliary
 from sorus.native.target import Target
 
 # Held around every use of LLVM and across `fork`, so that a child never inherits a call in flight.
@@ -23,14 +24,30 @@ os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 _library_numbers = itertools.count()
+#: LLVM's name for a CPU with no optional feature, and how code finds addresses.
+_MACHINES = {"x86_64": ("x86-64", "pic"), "wasm32": ("mvp", "static")}
 
 
 @functools.cache
 def host_target() -> Target:
     with _lock:
-        features = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+        reported = llvm.get_host_cpu_features()
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
-    return Target(triple, cpu, features, _second_level_cache_bytes() or Target.l2_bytes)
+    features = {name for name in FEATURE_BITS if reported.get(name)}
+    if triple.startswith("aarch64"):
+        features |= _auxiliary_features()
+    return Target(triple, cpu, frozenset(features), _second_level_cache_bytes() or Target.l2_bytes)
+
+
+def _auxiliary_features() -> set[str]:
+    """LLVM reports few of an Arm CPU's features."""
+    getauxval = ctypes.CDLL(None).getauxval
+    getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
+    return {
+        name
+        for name, (word, bit, _) in FEATURE_BITS.items()
+        if isinstance(word, Auxiliary) and getauxval(word.key) >> bit & 1
+    }
 
 
 def _second_level_cache_bytes() -> int:
@@ -48,12 +65,10 @@ def _machine(target: Target) -> Any:
         # Only when needed: it pages in tens of megabytes of LLVM.
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-    features = [f"+{name}" for name in sorted(target.features)]
-    if target == host_target():
-        # A hypervisor may hide features that the CPU's name implies.
-        features += [f"-{name}" for name, on in llvm.get_host_cpu_features().items() if not on]
+    baseline, relocation = _MACHINES.get(target.architecture, ("generic", "pic"))
+    # Each function names its own features, so that some can run before the CPU is checked.
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=",".join(features), opt=2, reloc="pic", codemodel="small"
+        cpu=baseline, opt=2, reloc=relocation, codemodel="small"
     )
 
 

@@ -1,9 +1,25 @@
 """What a kernel may know about the machine that it is compiled for."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from sorus.errors import InputError
+from sorus.native.cpus import ALIASES, CPUS, FEATURE_BITS, FeatureBit
+
+_TRIPLES = {
+    "x86_64": "x86_64-unknown-linux-gnu",
+    "aarch64": "aarch64-unknown-linux-gnu",
+    "wasm32": "wasm32-unknown-wasi",
+}
+_LINUX = r"((-unknown|-pc|-none)?-linux(-gnu|-musl)?)?"
+_SPELLINGS = {
+    "x86_64": rf"(x86[_-]64|amd64){_LINUX}",
+    "aarch64": rf"(aarch64|arm64){_LINUX}",
+    "wasm32": r"wasm32((-unknown)?-wasi(p1)?)?",
+}
 
 
 @dataclass(frozen=True)
@@ -17,6 +33,25 @@ class Target:
     def architecture(self) -> str:
         name = self.triple.partition("-")[0]
         return "aarch64" if name == "arm64" else name
+
+    @property
+    def tuning(self) -> str:
+        return CPUS[self.cpu].tuning if self.cpu in CPUS else self.cpu
+
+    @property
+    def required_features(self) -> dict[str, FeatureBit]:
+        """What a CPU must have beyond the baseline to run this code, and where it says so."""
+        return {name: bit for name, bit in FEATURE_BITS.items() if name in self.features}
+
+    @property
+    def pointer_bytes(self) -> int:
+        """The size of a C pointer, `size_t` and `long`."""
+        return 4 if self.architecture == "wasm32" else 8
+
+    @property
+    def is_linux(self) -> bool:
+        """If not, the system is WASI, which has no threads and no virtual memory."""
+        return self.architecture != "wasm32"
 
     @property
     def vector_bytes(self) -> int:
@@ -46,12 +81,38 @@ class Target:
         return self.vector_bytes // max(np.dtype(dtype).itemsize, 4)
 
 
-_X86 = "x86_64-unknown-linux-gnu"
-_AVX2 = frozenset({"sse4.1", "avx", "avx2", "fma", "f16c"})
+def target_for(triple: str | None = None, cpu: str | None = None) -> Target:
+    """Neither means this machine, a triple alone its baseline, and a CPU alone its usual triple."""
+    for what, name in ("target", triple), ("CPU", cpu):
+        if not isinstance(name, str | None):
+            raise InputError(f"the {what} must be a name, not {name!r}")
+    architecture = None if triple is None else _architecture_of(triple)
+    if cpu in ("native", "host") or (cpu is None and triple is None):
+        # The binding to LLVM needs `Target`, and is slow to load.
+        from sorus.native.llvm import host_target
 
-NAMED_TARGETS = {
-    "x86-64": Target(_X86, "x86-64"),
-    "avx2": Target(_X86, "x86-64-v3", _AVX2),
-    "avx512": Target(_X86, "x86-64-v4", _AVX2 | {"avx512f", "avx512bw"}, l2_bytes=1024 * 1024),
-    "neon": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
-}
+        host = host_target()
+        if architecture not in (None, host.architecture):
+            raise InputError(f"the CPU {cpu!r} is {host.architecture}, so it can't run {triple}")
+        return host
+    choices = [name for name, row in CPUS.items() if architecture in (None, row.architecture)]
+    name = choices[0] if cpu is None else ALIASES.get(cpu, cpu)
+    if name not in choices:
+        choices += [alias for alias, meaning in ALIASES.items() if meaning in choices]
+        scope = "" if triple is None else f" for {triple}"
+        raise InputError(f"unknown CPU {cpu!r}{scope}: choose native, {', '.join(choices)}")
+    row = CPUS[name]
+    return Target(_TRIPLES[row.architecture], name, row.features, row.l2_kilobytes * 1024)
+
+
+def _architecture_of(triple: str) -> str:
+    for architecture, spelling in _SPELLINGS.items():
+        if re.fullmatch(spelling, triple):
+            return architecture
+    raise InputError(
+        f"unknown target {triple!r}: choose x86_64-linux-gnu, aarch64-linux-gnu or wasm32-wasi"
+    )
+
+
+#: One CPU of each kind that kernels tell apart.
+NAMED_TARGETS = {name: target_for(cpu=name) for name in ("x86-64", "avx2", "avx512", "neon")}
