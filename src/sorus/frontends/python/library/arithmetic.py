@@ -2,11 +2,10 @@
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
-from sorus.frontends.python.library.terms import (
+from sorus.frontends.compose.terms import (
     bounds,
     cast,
     check,
-    constant,
     differs,
     is_float,
     is_inf,
@@ -15,6 +14,7 @@ from sorus.frontends.python.library.terms import (
     where,
     widened,
 )
+from sorus.frontends.python.library.terms import constant
 from sorus.frontends.python.library.ufuncs import Loop, by_kind, define, loop_of
 from sorus.ir.core import scalar_of
 from sorus.ir.dtypes import BY_SHORT_NAME, f64

@@ -14,6 +14,7 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError, TypingError
 from sorus.executable.interface import Form
+from sorus.frontends.compose.terms import is_nan, size_of, where
 from sorus.frontends.python.known import concrete
 from sorus.frontends.python.library import bounds, python_numbers, views
 from sorus.frontends.python.library.choosing import round_
@@ -29,7 +30,7 @@ from sorus.frontends.python.library.promotion import (
 )
 from sorus.frontends.python.library.reductions import ABSENT, reduce
 from sorus.frontends.python.library.registry import implements, operator_method
-from sorus.frontends.python.library.terms import is_nan, size_of, term, where
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Tracer, form_of, in_form, python_number, python_size
 from sorus.ir.dtypes import FLOATS, INTEGERS, boolean, i64

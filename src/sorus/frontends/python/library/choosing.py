@@ -8,8 +8,11 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
 from sorus.executable.interface import Form
+from sorus.frontends.compose import terms
+from sorus.frontends.compose.reductions import along
+from sorus.frontends.compose.terms import cast, is_nan, where
 from sorus.frontends.python.known import concrete
-from sorus.frontends.python.library import terms, views
+from sorus.frontends.python.library import views
 from sorus.frontends.python.library.operands import delivered, destination, operand, viewable
 from sorus.frontends.python.library.promotion import (
     Operand,
@@ -19,9 +22,9 @@ from sorus.frontends.python.library.promotion import (
     order_of,
     weak_operand,
 )
-from sorus.frontends.python.library.reductions import ABSENT, along
+from sorus.frontends.python.library.reductions import ABSENT
 from sorus.frontends.python.library.registry import attribute, dispatch, implements, method
-from sorus.frontends.python.library.terms import cast, is_nan, term, where
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.library.ufuncs import call_ufunc, fitted, result_of
 from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Tracer, array, array_or_scalar, form_of, python_number
@@ -212,7 +215,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     x, y = views.sliced(x, corner), views.sliced(y, corner)
     both_nan = is_nan(term(x.value)) & is_nan(term(y.value)) & _flags(equal_nan)
     agree = _all(result_of(np.equal, x, y) | both_nan)
-    return python_number((agree & terms.size_as(mismatch, i64).equals(0)).value)
+    return python_number((agree & size_as(mismatch, i64).equals(0)).value)
 
 
 @implements("numpy.real")

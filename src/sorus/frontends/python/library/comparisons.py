@@ -5,19 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sorus import primitives as P
-from sorus.frontends.python.library.promotion import Operand, as_term, kind_of
-from sorus.frontends.python.library.terms import (
+from sorus.frontends.compose.terms import (
     cast,
-    constant,
     differs,
     filled,
     inverted,
     is_finite,
     is_inf,
     is_nan,
-    term,
     where,
 )
+from sorus.frontends.python.library.promotion import Operand, as_term, kind_of
+from sorus.frontends.python.library.terms import constant, term
 from sorus.frontends.python.library.ufuncs import Loop, convert_each, define
 from sorus.frontends.python.tracer import Tracer
 from sorus.ir.dtypes import BY_SHORT_NAME, FLOATS, DType, boolean, extremes, i64

@@ -6,6 +6,7 @@ import numpy as np
 
 from sorus.errors import ExecutionValueError, TypingError
 from sorus.executable.interface import Form
+from sorus.frontends.compose.terms import cast
 from sorus.frontends.python.known import concrete, concrete_dim
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import expect_zero
@@ -13,7 +14,7 @@ from sorus.frontends.python.library.operands import as_dtype, check_cast, operan
 from sorus.frontends.python.library.promotion import as_term
 from sorus.frontends.python.library.python_numbers import to_int, to_python_dtype
 from sorus.frontends.python.library.registry import implements, method, operator_method
-from sorus.frontends.python.library.terms import cast, term
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Tracer, array, array_or_scalar, python_number
 from sorus.ir import dims

@@ -8,6 +8,7 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError, ExecutionZeroDivisionError
 from sorus.executable.interface import Form
+from sorus.frontends.compose.indexing import compare_with_diagonal
 from sorus.frontends.python.known import as_dim, concrete, known_dim
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import as_offset, expect_zero, greatest
@@ -25,7 +26,6 @@ from sorus.frontends.python.tracer import Order, Tracer, array, array_or_scalar,
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, accumulator, f64, i64
-from sorus.ir.graph import Value
 from sorus.primitives.shapes import aligned
 
 
@@ -212,16 +212,10 @@ def linspace(
     return result, array_or_scalar(step)
 
 
-def compare_with_diagonal(op: Any, rows: Dim, columns: Dim, k: Any) -> Value:
-    """A matrix of `op(column, row + k)`."""
-    builder = ops()
-    row = builder.apply(P.add, builder.emit(P.iota, size=rows), stored(k, i64))
-    return builder.apply(op, builder.emit(P.iota, size=columns), builder.reshape(row, (rows, 1)))
-
-
 @implements("numpy.eye", always=True)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None, order: str | None = "C") -> Tracer:
-    flags = compare_with_diagonal(P.equal, as_dim(N), as_dim(N if M is None else M), k)
+    rows, columns = as_dim(N), as_dim(N if M is None else M)
+    flags = compare_with_diagonal(ops(), P.equal, rows, columns, stored(k, i64))
     return views.fresh(ops().cast(flags, as_dtype(dtype)), _order(order))
 
 
@@ -233,4 +227,5 @@ def identity(n: Any, dtype: Any = None) -> Tracer:
 @implements("numpy.tri", always=True)
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tracer:
     rows, columns = (greatest(as_dim(size), 0) for size in (N, N if M is None else M))
-    return array(ops().cast(compare_with_diagonal(P.less_equal, rows, columns, k), as_dtype(dtype)))
+    flags = compare_with_diagonal(ops(), P.less_equal, rows, columns, stored(k, i64))
+    return array(ops().cast(flags, as_dtype(dtype)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sorus import primitives as P
 from sorus.errors import ExecutionIndexError, TypingError
 from sorus.executable.interface import Form
+from sorus.frontends.compose.indexing import checked_places, flat_places
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import expect_zero
 from sorus.frontends.python.library.indices import (
@@ -14,7 +15,6 @@ from sorus.frontends.python.library.indices import (
     Places,
     Position,
     checked_place,
-    checked_places,
     parse,
     span_of,
     true_places,
@@ -81,24 +81,16 @@ def _basic(x: Tracer, entries: Sequence[Entry]) -> tuple[Tracer, Cut]:
     return x, Cut(tuple(spans), tuple(shape))
 
 
-def flat_places(places: Sequence[Value], sizes: Sequence[Dim]) -> Value:
-    """The row-major position of the element at these places."""
-    builder, flat = ops(), places[0]
-    for place, size in zip(places[1:], sizes[1:], strict=True):
-        flat = builder.apply(P.add, builder.apply(P.mul, flat, builder.sizes([size], ())), place)
-    return flat
-
-
 def _element(x: Tracer, entries: Sequence[Entry]) -> Picks:
     """One element, found without reading or writing back a whole row."""
     places = [
-        checked_places(item.place, axis, size)
+        checked_places(ops(), item.place, axis, size)
         if isinstance(item.place, Value)
         else ops().sizes([checked_place(item.place, axis, size)], ())
         for axis, (size,), item in entries
         if isinstance(item, Position)
     ]
-    return Picks(views.regrouped(x, [dims.product(x.dims)]), 0, flat_places(places, x.dims))
+    return Picks(views.regrouped(x, [dims.product(x.dims)]), 0, flat_places(ops(), places, x.dims))
 
 
 def _index_shape(shapes: Sequence[Shape]) -> Shape:
@@ -124,7 +116,7 @@ def _advanced(x: Tracer, entries: Sequence[Entry]) -> Picks:
         for i, (axis, _, item) in enumerate(arrays):
             places[i] = builder.broadcast(places[i], shape)
             if not item.is_mask:
-                places[i] = checked_places(places[i], axis, lengths[i])
+                places[i] = checked_places(ops(), places[i], axis, lengths[i])
     # The indexed axes become one, where the first of them is.
     is_indexed: list[bool] = []
     first = None
@@ -141,7 +133,7 @@ def _advanced(x: Tracer, entries: Sequence[Entry]) -> Picks:
     # Beside an array, an integer counts as one too.
     marked = [i for i, entry in enumerate(entries) if isinstance(entry.item, Places | Position)]
     leads = marked[-1] - marked[0] >= len(marked)
-    return Picks(views.regrouped(x, shape), first, flat_places(places, lengths), leads)
+    return Picks(views.regrouped(x, shape), first, flat_places(ops(), places, lengths), leads)
 
 
 def _picks(x: Tracer, entries: Sequence[Entry]) -> Picks | None:

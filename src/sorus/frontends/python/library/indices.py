@@ -130,19 +130,6 @@ def checked_place(index: Dim, axis: int, size: Dim) -> Dim:
     return from_start(index, size)
 
 
-def checked_places(indices: Value, axis: int, size: Dim) -> Value:
-    """Integers as places from 0 to `size`, in i64."""
-    builder = ops()
-    indices = builder.cast(indices, i64)
-    # A gather from zeros, which take no memory, fails on a bad index with the usual words.
-    zeros = builder.broadcast(builder.scalar(0, i64), (*(1,) * axis, size))
-    zero = builder.reshape(builder.emit(P.gather, zeros, indices, axis=axis), indices.shape)
-    is_negative = builder.apply(P.less, indices, 0)
-    return builder.apply(
-        P.add, indices, builder.apply(P.where, is_negative, builder.sizes([size], ()), zero)
-    )
-
-
 def span_of(item: slice, size: Dim) -> Span:
     """The places that a slice selects, clamped as Python does."""
     step = 1 if item.step is None else operator.index(concrete(item.step, "for a slice's step"))

@@ -9,12 +9,14 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import ExecutionError, ExecutionOverflowError, ExecutionValueError, TypingError
-from sorus.frontends.python.library import arithmetic, elementary, terms
+from sorus.frontends.compose import terms
+from sorus.frontends.compose.elementary import hypot
+from sorus.frontends.compose.terms import cast, check, inverted, is_inf, is_nan, magnitude
+from sorus.frontends.python.library import arithmetic, elementary
 from sorus.frontends.python.library.builtin_functions import folded
 from sorus.frontends.python.library.conversions import scalar
 from sorus.frontends.python.library.python_numbers import to_int
 from sorus.frontends.python.library.registry import implements
-from sorus.frontends.python.library.terms import cast, check, inverted, is_inf, is_nan, magnitude
 from sorus.frontends.python.library.ufuncs import Loop, loop_of
 from sorus.frontends.python.trace import blamed
 from sorus.frontends.python.tracer import python_number
@@ -95,7 +97,7 @@ def _pow(x: Any, y: Any, /) -> Any:
 
 @implements("math.hypot")
 def _hypot(*coordinates: Any) -> Any:
-    return python_number(elementary.hypot(*map(_real, coordinates)).value)
+    return python_number(hypot(*map(_real, coordinates)).value)
 
 
 @implements("math.modf")

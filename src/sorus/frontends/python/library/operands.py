@@ -8,11 +8,12 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import ExecutionOverflowError, ExecutionValueError, TypingError
 from sorus.executable.interface import Form
+from sorus.frontends.compose.terms import bounds, cast, check, is_float
 from sorus.frontends.python.known import as_dim, concrete
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import expect_zero
 from sorus.frontends.python.library.registry import constant_of, holds_tracer
-from sorus.frontends.python.library.terms import bounds, cast, check, is_float, term
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import (
     Order,

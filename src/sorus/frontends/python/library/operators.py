@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from sorus.executable.interface import Form
+from sorus.frontends.compose.terms import filled
 from sorus.frontends.python.library.promotion import is_python
 from sorus.frontends.python.library.python_numbers import calculate
 from sorus.frontends.python.library.registry import operator_method
-from sorus.frontends.python.library.terms import filled, term
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.library.ufuncs import call_ufunc
 from sorus.frontends.python.trace import unsupported
 from sorus.frontends.python.tracer import Tracer, array_or_scalar, form_of

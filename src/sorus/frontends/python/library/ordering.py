@@ -7,6 +7,9 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
+from sorus.frontends.compose.ordering import arg_extreme, sort
+from sorus.frontends.compose.reductions import Axes
+from sorus.frontends.compose.terms import cast, check, is_nan, where
 from sorus.frontends.python.known import as_dim, concrete
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import expect_at_least, from_start
@@ -16,7 +19,6 @@ from sorus.frontends.python.library.promotion import as_term, common_dtype, orde
 from sorus.frontends.python.library.reductions import (
     ABSENT,
     COMBINERS,
-    Axes,
     reduced_dtype,
     reduction_axes,
     require_elements,
@@ -24,14 +26,14 @@ from sorus.frontends.python.library.reductions import (
     without_nan,
 )
 from sorus.frontends.python.library.registry import implements, method
-from sorus.frontends.python.library.terms import cast, check, is_float, is_nan, size_as, term, where
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Tracer, array_or_scalar
 from sorus.ir import dims
-from sorus.ir.dtypes import FLOATS, accumulator, boolean, extremes, f64, i64
+from sorus.ir.dtypes import FLOATS, accumulator, boolean, f64, i64
 from sorus.ir.graph import Value
 from sorus.ir.primitive import Primitive
-from sorus.primitives.ordering import RUNNING, picked, positions
+from sorus.primitives.ordering import RUNNING, picked
 from sorus.primitives.rules import Term, apply
 from sorus.primitives.shapes import reduced
 
@@ -99,14 +101,10 @@ def _define_arg(name: str, op: Primitive) -> None:
     @implements(f"numpy.arg{name}")
     @method(f"arg{name}")
     def arg(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        """The least index at which the extreme occurs. Both reductions share one kernel."""
         x = operand(a)
         values, place = _along(x, axis)
         require_elements(values, (place,), f"attempt to get arg{name} of an empty sequence")
-        is_extreme = values.equals(values.emit(op, axes=(place,)))
-        is_extreme = is_extreme | is_nan(values) if is_float(values) else is_extreme
-        indices = where(is_extreme, term(positions(ops(), values.value, place)), extremes(i64)[1])
-        first = indices.emit(P.reduce_min, axes=(place,)).value
+        first = arg_extreme(ops(), op, values.value, place)
         axes = tuple(range(x.ndim)) if axis is None or not x.ndim else (place,)
         result = squeezed(term(ops().reshape(first, reduced(x.dims, axes))), axes, keepdims)
         return delivered(result.value, out)
@@ -132,10 +130,6 @@ def _check_sort_options(kind: Any, order: Any) -> None:
         raise blamed(ExecutionValueError, "order= needs an array with fields")
 
 
-def _sorted(x: Term, axis: int) -> Term:
-    return term(picked(ops(), x.value, x.emit(P.argsort, axis=axis).value, axis))
-
-
 @implements("numpy.argsort")
 @method("argsort")
 def _argsort(
@@ -152,8 +146,8 @@ def _sort(
 ) -> Tracer:
     _check_sort_options(kind, order)
     x = operand(a)
-    axis = None if axis is None else as_axis(axis, x.ndim)
-    return views.fresh(_sorted(*_along(x, axis)).value, order_of(x))
+    values, axis = _along(x, None if axis is None else as_axis(axis, x.ndim))
+    return views.fresh(sort(ops(), values.value, axis)[0], order_of(x))
 
 
 @method("sort")

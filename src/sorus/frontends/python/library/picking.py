@@ -5,11 +5,13 @@ from typing import Any
 from sorus import primitives as P
 from sorus.errors import ExecutionIndexError, ExecutionValueError, TypingError
 from sorus.executable.interface import Form
+from sorus.frontends.compose.indexing import coordinates, flat_places
+from sorus.frontends.compose.terms import check
 from sorus.frontends.python.known import as_dim, concrete
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.attributes import result_type
 from sorus.frontends.python.library.bounds import expect_at_least, expect_zero, greatest, least
-from sorus.frontends.python.library.indexing import flat_places, getitem, setitem
+from sorus.frontends.python.library.indexing import getitem, setitem
 from sorus.frontends.python.library.indices import true_places
 from sorus.frontends.python.library.operands import (
     as_axis,
@@ -23,11 +25,11 @@ from sorus.frontends.python.library.operands import (
     viewable,
 )
 from sorus.frontends.python.library.registry import implements, method
-from sorus.frontends.python.library.terms import check, size_as, term
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Order, Tracer, array, array_or_scalar, form_of
 from sorus.ir import dims
-from sorus.ir.dims import Dim, Shape
+from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, boolean, f64, i64
 from sorus.ir.graph import Value
 from sorus.primitives.rules import Term, apply
@@ -120,14 +122,6 @@ def _truth(a: Any) -> Value:
     return ops().cast(operand(a).value, boolean)
 
 
-def _coordinates(flat: Value, shape: Shape) -> list[Value]:
-    rest, found = term(flat), []
-    for size in shape[:0:-1]:
-        found.append(apply(P.remainder, rest, size_as(size, i64)).value)
-        rest = apply(P.floor_div, rest, size_as(size, i64))
-    return [rest.value, *found[::-1]][: len(shape)]
-
-
 @method("nonzero")
 @implements("numpy.nonzero")
 def nonzero(a: Any) -> tuple[Tracer, ...]:
@@ -135,7 +129,7 @@ def nonzero(a: Any) -> tuple[Tracer, ...]:
     if not mask.rank:
         raise blamed(ExecutionValueError, "nonzero needs an array with axes: use np.atleast_1d")
     order = Order.DENSE if mask.rank == 1 else Order.SLICED
-    return tuple(array(part, order) for part in _coordinates(true_places(mask), mask.shape))
+    return tuple(array(part, order) for part in coordinates(ops(), true_places(mask), mask.shape))
 
 
 @implements("numpy.flatnonzero")
@@ -147,7 +141,7 @@ def flatnonzero(a: Any) -> Tracer:
 def argwhere(a: Any) -> Tracer:
     builder, mask = ops(), _truth(a)
     flat = true_places(mask)
-    columns = [builder.unsqueeze(part, [1]) for part in _coordinates(flat, mask.shape)]
+    columns = [builder.unsqueeze(part, [1]) for part in coordinates(ops(), flat, mask.shape)]
     if not columns:
         return array(builder.broadcast(builder.scalar(0, i64), (*flat.shape, 0)))
     return views.fresh(builder.emit(P.concat, *columns, axis=1), Order.UNKNOWN)
@@ -187,7 +181,7 @@ def _within(places: Value, size: Dim, problem: str) -> Term:
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     sizes = _in_order(as_shape(shape), order)
     flat = _within(integers(indices), dims.product(sizes), "an index lies outside the shape").value
-    parts = _in_order(_coordinates(flat, sizes), order)
+    parts = _in_order(coordinates(ops(), flat, sizes), order)
     return tuple(array_or_scalar(part, Order.SLICED) for part in parts)
 
 
@@ -199,7 +193,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
         _within(_by_mode(item, size, own), size, problem).value
         for item, size, own in zip(multi_index, sizes, modes, strict=True)
     ]
-    flat = flat_places(_in_order(places, order), _in_order(sizes, order))
+    flat = flat_places(ops(), _in_order(places, order), _in_order(sizes, order))
     return delivered(flat, None, Order.UNKNOWN)
 
 

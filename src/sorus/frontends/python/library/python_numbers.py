@@ -17,24 +17,23 @@ from sorus.errors import (
     ExecutionZeroDivisionError,
     TypingError,
 )
-from sorus.frontends.python.library import arithmetic
-from sorus.frontends.python.library.comparisons import COMPARISONS
-from sorus.frontends.python.library.operands import operand
-from sorus.frontends.python.library.promotion import Operand, as_term, kind_of
-from sorus.frontends.python.library.terms import (
+from sorus.frontends.compose.terms import (
     bounds,
     cast,
     check,
-    constant,
     differs,
     inverted,
     is_float,
     is_inf,
     magnitude,
-    size_as,
     size_of,
     where,
 )
+from sorus.frontends.python.library import arithmetic
+from sorus.frontends.python.library.comparisons import COMPARISONS
+from sorus.frontends.python.library.operands import operand
+from sorus.frontends.python.library.promotion import Operand, as_term, kind_of
+from sorus.frontends.python.library.terms import constant, size_as
 from sorus.frontends.python.library.ufuncs import call_ufunc
 from sorus.frontends.python.trace import blamed, unsupported
 from sorus.frontends.python.tracer import Tracer, python_number

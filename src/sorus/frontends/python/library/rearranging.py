@@ -5,12 +5,19 @@ from typing import Any
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError, TypingError
+from sorus.frontends.compose.indexing import (
+    checked_places,
+    padded_axis,
+    tiled,
+    triangle,
+    with_copies,
+)
+from sorus.frontends.compose.terms import check, counting, where
 from sorus.frontends.python.known import as_dim, concrete, if_known, known_dim
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.bounds import expect_at_least, greatest, least
-from sorus.frontends.python.library.creation import compare_with_diagonal
 from sorus.frontends.python.library.indexing import getitem, setitem
-from sorus.frontends.python.library.indices import checked_places, true_places
+from sorus.frontends.python.library.indices import true_places
 from sorus.frontends.python.library.joining import concatenate
 from sorus.frontends.python.library.operands import (
     as_axes,
@@ -24,29 +31,15 @@ from sorus.frontends.python.library.operands import (
 from sorus.frontends.python.library.picking import along, cycled, integers
 from sorus.frontends.python.library.registry import implements, method
 from sorus.frontends.python.library.reshaping import broadcast_arrays, stretched
-from sorus.frontends.python.library.terms import check, size_as, term, where
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Order, Tracer, array, array_or_scalar
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import boolean, i64
 from sorus.ir.graph import Value
-from sorus.primitives.rules import Term, apply
+from sorus.primitives.rules import apply
 from sorus.primitives.shapes import aligned, with_size
-
-
-def _counting(size: Dim) -> Term:
-    return term(ops().emit(P.iota, size=size))
-
-
-def _with_copies(x: Value, axis: int, count: Dim, *, of_each: bool) -> Value:
-    """`count` copies of each element along an axis, or else of the whole axis."""
-    if count == 1:
-        return x
-    builder, place = ops(), axis + of_each
-    spread = builder.unsqueeze(x, [place])
-    spread = builder.broadcast(spread, with_size(spread.shape, place, count))
-    return builder.reshape(spread, with_size(x.shape, axis, x.shape[axis] * count))
 
 
 @implements("numpy.tile")
@@ -54,9 +47,7 @@ def tile(A: Any, reps: Any) -> Tracer:
     x, counts = operand(A), as_shape(reps)
     rank = max(x.ndim, len(counts))
     value = ops().reshape(x.value, aligned(x.dims, rank))
-    for axis, count in reversed(list(enumerate(aligned(counts, rank)))):
-        value = _with_copies(value, axis, count, of_each=False)
-    return views.fresh(value, x.order)
+    return views.fresh(tiled(ops(), value, aligned(counts, rank)), x.order)
 
 
 @method("repeat")
@@ -68,7 +59,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tracer:
     if counts.type.size == 1:
         count = as_dim(array_or_scalar(builder.reshape(counts, ())))
         expect_at_least(count, 0, ExecutionValueError, "the number of repeats is negative")
-        return array(_with_copies(x.value, axis, count, of_each=True))
+        copies = with_size((1,) * x.ndim, axis, count)
+        return array(with_copies(builder, x.value, copies, of_each=True))
     counts = assigned(array(counts), i64, (x.dims[axis],))
     check(term(counts) >= 0, ExecutionValueError, "a number of repeats is negative")
     known = if_known(array(counts))
@@ -97,8 +89,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if not isinstance(obj, slice) and not operand(obj).dims and operand(obj).dtype != boolean:
         # One place leaves a size that doesn't depend on the data.
         gap, places = (
-            term(checked_places(integers(obj), axis, size)),
-            _counting(greatest(size - 1, 0)),
+            term(checked_places(ops(), integers(obj), axis, size)),
+            counting(ops(), greatest(size - 1, 0)),
         )
         kept = where(places < gap, places, places + 1).value
     else:
@@ -112,7 +104,7 @@ def _rolled(x: Value, shift: Any, axis: int) -> Value:
     builder, size, known = ops(), x.shape[axis], known_dim(shift)
     if known is None:
         offset = apply(P.remainder, term(stored(shift, i64)), size_as(size, i64))
-        return builder.emit(P.gather, x, (_counting(size) - offset).value, axis=axis)
+        return builder.emit(P.gather, x, (counting(ops(), size) - offset).value, axis=axis)
     tail = known % greatest(size, 1)
     parts = (
         builder.slice_axis(x, axis, size - tail, tail),
@@ -139,16 +131,6 @@ def _pairs(given: Tracer, rank: int) -> list[tuple[Any, Any]]:
     """Something for both ends of each axis."""
     table = stretched(given, (rank, 2))
     return [(getitem(table, (axis, 0)), getitem(table, (axis, 1))) for axis in range(rank)]
-
-
-def _source_places(mode: str, size: Dim, low: Dim, high: Dim) -> Value:
-    """For each place along a padded axis, the one that it copies."""
-    place, last = _counting(low + size + high) - size_as(low, i64), size_as(size - 1, i64)
-    if mode == "edge":
-        return apply(P.minimum, apply(P.maximum, place, 0), last).value
-    period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[mode]
-    place = apply(P.remainder, place, size_as(period, i64))
-    return where(place <= last, place, size_as(period - (mode == "symmetric"), i64) - place).value
 
 
 @implements("numpy.pad")
@@ -197,7 +179,7 @@ def pad(
         else:
             problem = f"the empty axis {axis} can't be padded with the mode {mode!r}"
             expect_at_least(size, least(dims.total(width), 1), ExecutionValueError, problem)
-            value = builder.emit(P.gather, value, _source_places(mode, size, *width), axis=axis)
+            value = padded_axis(builder, value, axis, *width, mode)
     return views.fresh(value, x.order)
 
 
@@ -225,7 +207,9 @@ def _diagonal_places(rows: Dim, columns: Dim, offset: Dim) -> Value:
     """The row-major places of a diagonal in a matrix."""
     row, column = greatest(-offset, 0), greatest(offset, 0)
     count = greatest(least(rows - row, columns - column), 0)
-    places = _counting(count) * size_as(columns + 1, i64) + size_as(row * columns + column, i64)
+    places = counting(ops(), count) * size_as(columns + 1, i64) + size_as(
+        row * columns + column, i64
+    )
     return places.value
 
 
@@ -278,10 +262,7 @@ def _triangle(m: Any, k: Any, *, is_lower: bool) -> Tracer:
     x = viewable(m)
     if not x.dims:
         raise blamed(ExecutionValueError, "a triangle needs an array with axes")
-    rows, columns = x.dims[-min(x.ndim, 2)], x.dims[-1]
-    flags = term(compare_with_diagonal(P.less_equal if is_lower else P.less, rows, columns, k))
-    kept = (term(x.value), 0) if is_lower else (0, term(x.value))
-    return views.fresh(where(flags, *kept).value, x.order)
+    return views.fresh(triangle(ops(), x.value, stored(k, i64), upper=not is_lower), x.order)
 
 
 @implements("numpy.tril")

@@ -7,13 +7,15 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError, TypingError
+from sorus.frontends.compose import terms
+from sorus.frontends.compose.reductions import Axes, along, log_sum_exp
+from sorus.frontends.compose.terms import cast, is_nan
 from sorus.frontends.python.known import concrete
-from sorus.frontends.python.library import terms
 from sorus.frontends.python.library.bounds import expect_at_least
 from sorus.frontends.python.library.operands import as_axes, as_dtype, delivered, operand
 from sorus.frontends.python.library.promotion import as_term, numpy_rules, order_of, weak_operand
 from sorus.frontends.python.library.registry import implements, method
-from sorus.frontends.python.library.terms import cast, is_nan, term
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.library.ufuncs import call_ufunc, mask_of, result_of, target_of
 from sorus.frontends.python.trace import blamed
 from sorus.frontends.python.tracer import Tracer, array, supported_dtype
@@ -23,7 +25,6 @@ from sorus.ir.dtypes import BY_SHORT_NAME, DType, boolean, i64
 from sorus.ir.primitive import Primitive
 from sorus.primitives.rules import Term
 
-Axes = tuple[int, ...]
 #: The default of an option for which None has a meaning of its own.
 ABSENT: Any = np._NoValue
 
@@ -54,10 +55,6 @@ def require_elements(x: Term, axes: Axes, text: str) -> None:
         expect_at_least(x.value.shape[axis], 1, ExecutionValueError, text)
 
 
-def along(op: Primitive, x: Term, axes: Axes) -> Term:
-    return x.emit(op, axes=axes) if axes else x
-
-
 def squeezed(x: Term, axes: Axes, keepdims: Any = False) -> Term:
     is_kept = keepdims is not ABSENT and concrete(keepdims, "for keepdims")
     return x if is_kept else Term(x.ops, x.ops.squeeze(x.value, axes))
@@ -85,22 +82,6 @@ def _ignoring_nan(ufunc: np.ufunc, x: Term, axes: Axes, mask: Term | None) -> Te
 
 def _log_sum_exp(ufunc: np.ufunc, x: Term, axes: Axes, mask: Term | None) -> Term:
     return log_sum_exp(terms.where(mask, x, -np.inf) if mask else x, axes=axes)
-
-
-@terms.widened
-def log_sum_exp(x: Term, *, axes: Axes) -> Term:
-    peak = finite_peak(x, axes)
-    weights = (x - peak).emit(P.exp)
-    # With the peak's own 1 set apart, a sum that is barely above 1 keeps its digits.
-    is_peak = cast(x.equals(peak), x.value.dtype)
-    rest = along(P.reduce_sum, weights - is_peak, axes) + (along(P.reduce_sum, is_peak, axes) - 1)
-    return rest.emit(P.log1p) + peak
-
-
-def finite_peak(x: Term, axes: Axes) -> Term:
-    """What to subtract before exp. It cancels, so it needs no gradient."""
-    peak = along(P.reduce_max, x.emit(P.stop_gradient), axes)
-    return terms.where(terms.is_finite(peak), peak, 0)
 
 
 def _parity(ufunc: np.ufunc, x: Term, axes: Axes, mask: Term | None) -> Term:

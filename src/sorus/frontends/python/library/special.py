@@ -6,21 +6,15 @@ from typing import Any
 import numpy as np
 
 from sorus import primitives as P
+from sorus.frontends.compose.elementary import logaddexp
+from sorus.frontends.compose.reductions import Axes, along, finite_peak, log_sum_exp
+from sorus.frontends.compose.terms import cast, magnitude, where, widened
 from sorus.frontends.python.known import concrete
-from sorus.frontends.python.library.elementary import logaddexp
 from sorus.frontends.python.library.operands import operand
 from sorus.frontends.python.library.promotion import as_term, common_dtype, order_of, weak_operand
-from sorus.frontends.python.library.reductions import (
-    Axes,
-    along,
-    finite_peak,
-    log_sum_exp,
-    reduction_axes,
-    require_elements,
-    squeezed,
-)
+from sorus.frontends.python.library.reductions import reduction_axes, require_elements, squeezed
 from sorus.frontends.python.library.registry import implements
-from sorus.frontends.python.library.terms import cast, constant, magnitude, term, where, widened
+from sorus.frontends.python.library.terms import constant, term
 from sorus.frontends.python.library.ufuncs import Loop, define, loop_of
 from sorus.frontends.python.tracer import Tracer, array_or_scalar
 from sorus.primitives.rules import Term, apply

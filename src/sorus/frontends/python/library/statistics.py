@@ -6,20 +6,15 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import ExecutionZeroDivisionError, TypingError
+from sorus.frontends.compose import terms
+from sorus.frontends.compose.reductions import Axes, along
+from sorus.frontends.compose.terms import cast, check, differs
 from sorus.frontends.python.known import concrete_dim
-from sorus.frontends.python.library import terms
 from sorus.frontends.python.library.operands import as_axes, as_dtype, delivered, operand
 from sorus.frontends.python.library.promotion import as_term, order_of, weak_operand
-from sorus.frontends.python.library.reductions import (
-    ABSENT,
-    Axes,
-    along,
-    count_along,
-    squeezed,
-    stretched,
-)
+from sorus.frontends.python.library.reductions import ABSENT, count_along, squeezed, stretched
 from sorus.frontends.python.library.registry import implements, method
-from sorus.frontends.python.library.terms import cast, check, differs, size_as, term
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.library.ufuncs import fitted, mask_of
 from sorus.frontends.python.trace import blamed, ops, unsupported
 from sorus.frontends.python.tracer import Tracer, array_or_scalar

@@ -1,18 +1,11 @@
-"""What the arithmetic families write their formulas with, beyond `Term`'s own operators."""
+"""Terms on the builder of the current trace."""
 
-import functools
-import math
-from collections.abc import Callable
-from typing import Any
-
-from sorus import primitives as P
-from sorus.errors import ExecutionError
+from sorus.frontends.compose import terms
 from sorus.frontends.python.trace import ops
-from sorus.ir import core, dims
 from sorus.ir.dims import Dim
-from sorus.ir.dtypes import FLOATS, DType, accumulator, boolean, extremes
+from sorus.ir.dtypes import DType
 from sorus.ir.graph import Value
-from sorus.primitives.rules import Term, apply
+from sorus.primitives.rules import Term
 
 
 def term(value: Value) -> Term:
@@ -20,92 +13,8 @@ def term(value: Value) -> Term:
 
 
 def constant(number: float, dtype: DType) -> Term:
-    return term(ops().scalar(number, dtype))
-
-
-def cast(x: Term, dtype: DType) -> Term:
-    return Term(x.ops, x.ops.cast(x.value, dtype))
+    return terms.constant(ops(), number, dtype)
 
 
 def size_as(dim: Dim, dtype: DType) -> Term:
-    return cast(term(ops().sizes([dim], ())), dtype)
-
-
-def is_float(x: Term) -> bool:
-    return x.value.dtype in FLOATS
-
-
-def where(condition: Term, x: Term | float, y: Term | float) -> Term:
-    return apply(P.where, condition, x, y)
-
-
-def differs(x: Term, y: Term | float) -> Term:
-    return apply(P.not_equal, x, y)
-
-
-def inverted(x: Term) -> Term:
-    return apply(P.not_, x)
-
-
-def magnitude(x: Term) -> Term:
-    return x if x.value.dtype == boolean else apply(P.abs_, x)
-
-
-def filled(like: Term, number: float, dtype: DType = boolean) -> Term:
-    return Term(like.ops, like.ops.broadcast(like.ops.scalar(number, dtype), like.value.shape))
-
-
-def is_nan(x: Term) -> Term:
-    return differs(x, x) if is_float(x) else filled(x, False)
-
-
-def is_inf(x: Term) -> Term:
-    return magnitude(x).equals(math.inf) if is_float(x) else filled(x, False)
-
-
-def is_finite(x: Term) -> Term:
-    return magnitude(x) < math.inf if is_float(x) else filled(x, True)
-
-
-def widened(formula: Callable[..., Term]) -> Callable[..., Term]:
-    """NumPy computes a function of 16-bit floats in float32, and rounds once."""
-
-    @functools.wraps(formula)
-    def in_float32(*terms: Term, **options: Any) -> Term:
-        wide = (cast(x, accumulator(x.value.dtype)) for x in terms)
-        return cast(formula(*wide, **options), terms[0].value.dtype)
-
-    return in_float32
-
-
-def size_of(x: Term) -> Dim | None:
-    """The formula of sizes that a scalar is, if it is one."""
-    elements = None if x.value.rank else core.sizes_of(x.value)
-    dim: Dim | None = None if elements is None else elements.item()
-    return dim
-
-
-def bounds(x: Term) -> tuple[float, float]:
-    """The least and the greatest value that an element can have."""
-    number, size = core.scalar_of(x.value), size_of(x)
-    if number is not None:
-        return number, number
-    least, greatest = extremes(x.value.dtype)
-    # A formula's own bounds may be wider than those of the dtype that holds it.
-    low, high = (least, greatest) if size is None else dims.bounds(size)
-    return max(low, least), min(high, greatest)
-
-
-def check(holds: Term, kind: type[ExecutionError], *text: str | Dim) -> None:
-    """Fail unless every element is true. That happens when the line runs and never sooner, since
-    it may lie in a branch that is not taken."""
-    size = size_of(holds)
-    if size is not None:
-        if (is_false := dims.ifzero(size, 1, 0)) != 0:
-            holds.ops.emit_all(P.require, [], {"zero": is_false, "message": (kind, *text)})
-        return
-    builder, flag = holds.ops, holds.value
-    if flag.rank:
-        flag = builder.reshape(builder.emit(P.reduce_min, flag, axes=tuple(range(flag.rank))), ())
-    if not core.scalar_of(flag):
-        builder.emit_all(P.assert_, [flag], {"message": (kind, *text)})
+    return terms.size_as(ops(), dim, dtype)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sorus import primitives as P
+from sorus.frontends.compose.indexing import scatter
 from sorus.frontends.python.library import views
 from sorus.frontends.python.library.indexing import Picks, picks_of
 from sorus.frontends.python.library.operands import assigned, destination, viewable
@@ -45,23 +46,8 @@ def _sum_at(name: str, a: Any, indices: Any, b: Any, /) -> None:
 
 
 def _extreme_at(name: str, a: Any, indices: Any, b: Any, /) -> None:
-    """Of the writes to one place the last stays, so the updates are sorted with the best last."""
-    builder = ops()
     (table, axis, places, _), updates = _prepared(name, a, indices, b)
-
-    def flat(x: Value) -> Value:
-        return builder.reshape(x, [x.type.size])
-
-    old, updates = flat(table.value), flat(updates)
-    numbers = builder.reshape(builder.emit(P.iota, size=old.type.size), table.dims)
-    targets = flat(builder.emit(P.gather, numbers, places, axis=axis))
-    opposite = P.neg if updates.dtype in FLOATS else P.not_
-    keys: Any = array(updates if name == "maximum" else builder.emit(opposite, updates))
-    order = keys.argsort().value
-    targets, updates = (builder.emit(P.gather, x, order, axis=0) for x in (targets, updates))
-    best = builder.emit(P.scatter, old, targets, updates, axis=0, add=False)
-    new = builder.apply(P.maximum if name == "maximum" else P.minimum, old, best)
-    table.write(builder.reshape(new, table.dims))
+    table.write(scatter(ops(), table.value, places, updates, axis, name.removesuffix("imum")))
 
 
 for _name in ("add", "subtract"):

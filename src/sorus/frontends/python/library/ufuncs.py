@@ -10,7 +10,8 @@ import numpy as np
 
 from sorus.errors import TypingError
 from sorus.executable.interface import Form
-from sorus.frontends.python.library import terms
+from sorus.frontends.compose import terms
+from sorus.frontends.compose.terms import cast
 from sorus.frontends.python.library.operands import as_dtype, delivered, destination, operand
 from sorus.frontends.python.library.promotion import (
     Operand,
@@ -21,7 +22,7 @@ from sorus.frontends.python.library.promotion import (
     weak_operand,
 )
 from sorus.frontends.python.library.registry import dispatch, full_name, implements, operator_method
-from sorus.frontends.python.library.terms import cast, term
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Order, Tracer, array, supported_dtype
 from sorus.ir.dims import Shape

@@ -1,7 +1,8 @@
 """The activations whose lowering matters to the kernels around them."""
 
 from sorus import primitives as P
-from sorus.frontends.python.library.terms import term, widened
+from sorus.frontends.compose.terms import widened
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.networks.arguments import Tensor, axis_of, checked
 from sorus.frontends.python.tracer import array, array_or_scalar
 from sorus.primitives.rules import Term, apply

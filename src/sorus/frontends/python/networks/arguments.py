@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sorus.errors import ExecutionError, ExecutionIndexError, ExecutionValueError, TypingError
+from sorus.frontends.compose import terms
 from sorus.frontends.python.known import as_dim, concrete
-from sorus.frontends.python.library import terms
 from sorus.frontends.python.library.bounds import expect_zero
 from sorus.frontends.python.library.operands import viewable
+from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.trace import active_trace, blamed
 from sorus.frontends.python.tracer import Tracer, python_size
 from sorus.ir import dims
@@ -32,7 +33,7 @@ _KINDS = {"f": "floats", "i": "integers", "b": "bools"}
 def expect(holds: Any, *message: Any, kind: type[ExecutionError] = ExecutionValueError) -> None:
     """Raise unless every element of `holds` is true. Sizes in the message may be traced."""
     if isinstance(holds, Tracer):
-        terms.check(terms.term(holds.value), kind, *map(_part, message))
+        terms.check(term(holds.value), kind, *map(_part, message))
     elif not (holds if isinstance(holds, bool) else np.all(holds)):
         raise blamed(kind, text_of(tuple(map(_part, message))))
 

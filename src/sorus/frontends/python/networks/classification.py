@@ -1,8 +1,9 @@
 """The losses of scores for classes. They are summed in at least float32."""
 
 from sorus import primitives as P
+from sorus.frontends.compose.terms import cast, differs, where
 from sorus.frontends.python.library.operands import stored
-from sorus.frontends.python.library.terms import cast, differs, size_as, term, where
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.networks.activations import log_probabilities
 from sorus.frontends.python.networks.arguments import (
     REDUCTIONS,

@@ -6,8 +6,9 @@ from typing import TypeAlias
 import numpy as np
 
 from sorus import primitives as P
+from sorus.frontends.compose.terms import cast, where
 from sorus.frontends.python.known import concrete_dim
-from sorus.frontends.python.library.terms import cast, size_as, term, where
+from sorus.frontends.python.library.terms import size_as, term
 from sorus.frontends.python.networks.arguments import (
     Ints,
     Tensor,
