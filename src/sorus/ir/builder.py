@@ -103,7 +103,8 @@ class Builder:
         if op is core.constant or op is core.sizes or op.effect is not Effect.NONE or op.regions:
             return None
         if (
-            len(types) != 1
+            not op.folds
+            or len(types) != 1
             or not types[0].is_static
             or any(True for _ in sizes_in(tuple(attrs.values())))
         ):

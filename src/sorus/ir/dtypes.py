@@ -82,6 +82,7 @@ BY_SHORT_NAME: Mapping[str, DType] = _ByShortName()
 boolean, i32, i64, f16, f32, f64 = (
     _NUMPY_DTYPES[name] for name in ("bool", "i32", "i64", "f16", "f32", "f64")
 )
+i8, u8, i16, u16 = (_NUMPY_DTYPES[name] for name in ("i8", "u8", "i16", "u16"))
 
 INTEGERS = frozenset(dtype for dtype in _NUMPY_NAMES if dtype.kind in "iu")
 BITS = INTEGERS | {boolean}

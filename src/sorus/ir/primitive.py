@@ -125,6 +125,8 @@ class Primitive:
     #: Whether the subgraph is a loop body, which maps the last inputs to their next values.
     repeats: bool = False
     commutative: bool = False
+    #: Whether it becomes a constant when its inputs are. If not, rules get to see those inputs.
+    folds: bool = True
     #: The attribute that holds a symbol which this operation defines, as its first input's value.
     binds: str | None = None
     #: The attribute that holds a symbol which this operation defines within its subgraph.

@@ -78,6 +78,7 @@ from sorus.primitives.normalization import layer_norm, reduce_mean, softmax
 from sorus.primitives.ops import Ops
 from sorus.primitives.ordering import argsort, cumulative, searchsorted
 from sorus.primitives.pooling import pool, unpool
+from sorus.primitives.quantization import dequantize, quantize
 from sorus.primitives.reduction import reduce_max, reduce_min, reduce_prod, reduce_sum
 
 __all__ = [
@@ -109,6 +110,7 @@ __all__ = [
     "cos",
     "cumulative",
     "custom_vjp",
+    "dequantize",
     "div",
     "equal",
     "erf",
@@ -148,6 +150,7 @@ __all__ = [
     "pad",
     "pool",
     "pow_",
+    "quantize",
     "reduce_max",
     "reduce_mean",
     "reduce_min",
