@@ -24,7 +24,7 @@ from sorus.kernel.arithmetic import (
     truncated_divmod,
 )
 from sorus.kernel.c_types import size_t, ssize_t
-from sorus.kernel.control import forever, loop, spin_hint, vector_loop, when
+from sorus.kernel.control import end_step, forever, loop, spin_hint, vector_loop, when
 from sorus.kernel.convert import bitcast, cast, is_half, register_dtype
 from sorus.kernel.emitter import Module, current_module, target
 from sorus.kernel.functions import (
@@ -95,6 +95,7 @@ __all__ = [
     "copysign",
     "cpu_has",
     "current_module",
+    "end_step",
     "f32",
     "f64",
     "finish",

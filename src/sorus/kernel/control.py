@@ -79,10 +79,18 @@ def forever() -> Iterator[Callable[[Val], None]]:
     code.start(end)
 
 
+def end_step() -> None:
+    """Keep later loads after this point, in an unrolled loop that is short of registers. It makes
+    no instruction. Only for Arm does LLVM hoist loads to pair them, and then spill."""
+    if body().module.target.architecture == "aarch64":
+        body().do('fence syncscope("singlethread") seq_cst')
+
+
 def spin_hint() -> None:
     """Tell the core that it is waiting for another."""
     architecture = body().module.target.architecture
     if architecture == "x86_64":
         body().call("llvm.x86.sse2.pause", "void")
     elif architecture == "aarch64":
-        body().call("llvm.aarch64.hint", "void", ("i32", "1"))
+        # Most cores treat `yield` as nothing at all, while `isb` takes about as long as `pause`.
+        body().call("llvm.aarch64.isb", "void", ("i32", "15"))

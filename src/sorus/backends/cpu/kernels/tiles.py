@@ -167,6 +167,7 @@ class _Sums:
             factor = kl.splat(left[0], self.lanes)
             for total, vector in zip(totals, vectors, strict=True):
                 total.value = kl.fma(factor, vector, total.value)
+        kl.end_step()
 
     def places(self, result: kl.Ptr, stride: kl.Index) -> Iterator[tuple[kl.Ptr, kl.Var]]:
         for row, totals in enumerate(self.rows):
