@@ -2,14 +2,16 @@ PYTHON ?= python3
 DEMO := .venv-demo
 TEST := .venv-test
 
-.PHONY: demo test
+.PHONY: demo install-test test
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
 	@echo
 	$(DEMO)/bin/python examples/train_rnn.py
 
-test: $(TEST)/installed
+install-test: $(TEST)/installed
+
+test: install-test
 	$(TEST)/bin/ruff check .
 	$(TEST)/bin/ruff format --check .
 	$(TEST)/bin/mypy --strict src
