@@ -31,22 +31,21 @@ _MACHINES = {"x86_64": ("x86-64", "pic"), "wasm32": ("mvp", "static")}
 @functools.cache
 def host_target() -> Target:
     with _lock:
-        reported = llvm.get_host_cpu_features()
         triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
-    features = {name for name in FEATURE_BITS if reported.get(name)}
-    if triple.startswith("aarch64"):
-        features |= _auxiliary_features()
-    return Target(triple, cpu, frozenset(features), _second_level_cache_bytes() or Target.l2_bytes)
+        found = _arm_features() if triple.startswith("aarch64") else llvm.get_host_cpu_features()
+    # Only features that exported code can check for.
+    features = frozenset(name for name in FEATURE_BITS if found.get(name))
+    return Target(triple, cpu, features, _second_level_cache_bytes() or Target.l2_bytes)
 
 
-def _auxiliary_features() -> set[str]:
+def _arm_features() -> dict[str, bool]:
     """LLVM reports few of an Arm CPU's features."""
     getauxval = ctypes.CDLL(None).getauxval
     getauxval.argtypes, getauxval.restype = [ctypes.c_ulong], ctypes.c_ulong
     return {
-        name
+        name: bool(getauxval(word.key) >> bit & 1)
         for name, (word, bit, _) in FEATURE_BITS.items()
-        if isinstance(word, Auxiliary) and getauxval(word.key) >> bit & 1
+        if isinstance(word, Auxiliary)
     }
 
 
@@ -104,7 +103,8 @@ def assembly(text: str, target: Target) -> str:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # The older linker maps each section on its own, and aborts if they land gigabytes apart.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def release_memory() -> None:
