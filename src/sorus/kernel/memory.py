@@ -148,6 +148,12 @@ def pointer_at(address: Index, dtype: DTypeLike = u8) -> Ptr:
     return Ptr(body().assign(f"inttoptr {as_value(address)} to ptr"), dtype)
 
 
+def imported(name: str) -> Ptr:
+    """The address of a variable that the C library or the linker defines."""
+    body().module.declarations.setdefault(name, f"@{name} = external global i8")
+    return Ptr(f"@{name}", u8)
+
+
 def stack(dtype: DTypeLike, count: int) -> Ptr:
     """A small array that lives until the function returns, aligned to a cache line."""
     name = body().fresh("%stack")
@@ -167,6 +173,18 @@ def table(words: Sequence[int]) -> Ptr:
         return Ptr(f"@{name}", i64)
 
     return module.once(("table", *words), define)
+
+
+def global_word(name: str) -> Ptr:
+    """A 64-bit word that starts at 0 when the module is loaded. Equal names give the same word."""
+    module = body().module
+
+    def define() -> Ptr:
+        symbol = module.claim(name)
+        module.definitions.append(f"@{symbol} = internal global i64 0, align 8")
+        return Ptr(f"@{symbol}", i64)
+
+    return module.once(("global", name), define)
 
 
 class Var:

@@ -99,8 +99,9 @@ def target_for(triple: str | None = None, cpu: str | None = None) -> Target:
     name = choices[0] if cpu is None else ALIASES.get(cpu, cpu)
     if name not in choices:
         choices += [alias for alias, meaning in ALIASES.items() if meaning in choices]
-        scope = "" if triple is None else f" for {triple}"
-        raise InputError(f"unknown CPU {cpu!r}{scope}: choose native, {', '.join(choices)}")
+        if triple is None:
+            raise InputError(f"unknown CPU {cpu!r}: choose native, {', '.join(choices)}")
+        raise InputError(f"unknown CPU {cpu!r} for {triple}: choose {', '.join(choices)}")
     row = CPUS[name]
     return Target(_TRIPLES[row.architecture], name, row.features, row.l2_kilobytes * 1024)
 
