@@ -18,9 +18,11 @@ if TYPE_CHECKING:
         vjp,
         vmap,
     )
+    from sorus.delegation.settings import Delegate
     from sorus.session import InferenceSession
 
 __all__ = [
+    "Delegate",
     "InferenceSession",
     "SorusError",
     "checkpoint",
@@ -40,12 +42,13 @@ __version__ = "0.1.0"
 #: Imported on first use, so that `import sorus` loads neither NumPy nor LLVM.
 _HOMES = {
     **dict.fromkeys(__all__, "sorus.compiled.transforms"),
+    "Delegate": "sorus.delegation.settings",
     "InferenceSession": "sorus.session",
     "jit": "sorus.compiled.dispatch",
     "load_checkpoint": "sorus.checkpoints",
     "save_checkpoint": "sorus.checkpoints",
 }
-_MODULES = ("extend", "nn", "optim", "random")
+_MODULES = ("extend", "nn", "onnx_backend", "optim", "quant", "random")
 
 
 def __getattr__(name: str) -> object:

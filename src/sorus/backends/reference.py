@@ -1,9 +1,11 @@
 """Run a module with NumPy, one node at a time. This is the oracle for every other backend."""
 
 import functools
+import itertools
 import math
+import weakref
 from collections import ChainMap
-from collections.abc import Callable, Generator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,9 @@ from sorus.ir.primitive import failure, too_large
 from sorus.primitives.control import MAX_CALL_DEPTH, TOO_DEEP, Run
 
 Observer = Callable[[Value, Array], None]
+
+#: What `nonce` counts with. It lasts from one run of a module to the next.
+_COUNTERS: MutableMapping[Module, Iterator[int]] = weakref.WeakKeyDictionary()
 
 
 def run(
@@ -39,7 +44,8 @@ def run(
             )
     try:
         with np.errstate(all="ignore"):
-            scope = _Scope(_Machine(sizes, callbacks), {}, sizes, observe)
+            counter = _COUNTERS.setdefault(module, itertools.count())
+            scope = _Scope(_Machine(sizes, callbacks, counter), {}, sizes, observe)
             results = [np.array(x, order="C") for x in _finish(scope.run(module.main, inputs))]
     except MemoryError as error:
         raise ExecutionError(f"out of memory: {error}") from None
@@ -72,10 +78,15 @@ class _Machine:
     """What all scopes of one run share."""
 
     def __init__(
-        self, input_sizes: dict[str, int], callbacks: Sequence[Callable[..., object]]
+        self,
+        input_sizes: dict[str, int],
+        callbacks: Sequence[Callable[..., object]],
+        counter: Iterator[int],
     ) -> None:
+        self.counter = counter
         self.input_sizes = input_sizes
         self.callbacks = callbacks
+        self.stashes: dict[int, bytearray] = {}
         self.depth = 0
         self.last_reads = functools.cache(_last_reads)
 
@@ -133,6 +144,10 @@ class _Scope:
         if node.op is P.host:
             # What a callback raises is its own, and is not blamed on the node.
             return node.op.reference(*inputs, **attrs, callbacks=self.machine.callbacks)
+        if node.op in (P.stash, P.unstash):
+            attrs["stashes"] = self.machine.stashes
+        if node.op is P.nonce:
+            attrs["counter"] = self.machine.counter
         for name, region in zip(node.op.regions, node.regions, strict=True):
             attrs[name] = functools.partial(self.enter, region)
         try:

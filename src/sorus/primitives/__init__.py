@@ -2,10 +2,11 @@
 
 from sorus.ir.core import bind_size, constant, require, sizes
 from sorus.primitives.attention import attention, attention_gradient
+from sorus.primitives.bits import bitcast
 from sorus.primitives.contraction import matmul
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
 from sorus.primitives.convolution import conv, conv_filters, conv_transpose
-from sorus.primitives.draws import box_muller, threefry
+from sorus.primitives.draws import box_muller, nonce, threefry
 from sorus.primitives.elementwise import (
     abs_,
     add,
@@ -60,6 +61,7 @@ from sorus.primitives.elementwise import (
     where,
     xor,
 )
+from sorus.primitives.integer_products import integer_conv, integer_matmul, weight_only_matmul
 from sorus.primitives.marks import barrier, checkpoint, custom_vjp, stop_gradient
 from sorus.primitives.movement import (
     broadcast,
@@ -80,6 +82,8 @@ from sorus.primitives.ordering import argsort, cumulative, searchsorted
 from sorus.primitives.pooling import pool, unpool
 from sorus.primitives.quantization import dequantize, quantize
 from sorus.primitives.reduction import reduce_max, reduce_min, reduce_prod, reduce_sum
+from sorus.primitives.strided import strided
+from sorus.primitives.stash import stash, unstash
 
 __all__ = [
     "Ops",
@@ -93,6 +97,7 @@ __all__ = [
     "attention_gradient",
     "barrier",
     "bind_size",
+    "bitcast",
     "box_muller",
     "broadcast",
     "call",
@@ -130,6 +135,8 @@ __all__ = [
     "gelu_tanh_slope",
     "host",
     "if_",
+    "integer_conv",
+    "integer_matmul",
     "iota",
     "layer_norm",
     "less",
@@ -143,6 +150,7 @@ __all__ = [
     "minimum",
     "mul",
     "neg",
+    "nonce",
     "nonzero",
     "not_",
     "not_equal",
@@ -172,14 +180,18 @@ __all__ = [
     "slice_",
     "softmax",
     "sqrt",
+    "stash",
     "stop_gradient",
+    "strided",
     "sub",
     "tanh",
     "threefry",
     "transpose",
     "trunc_div",
     "unpool",
+    "unstash",
     "update_slice",
+    "weight_only_matmul",
     "where",
     "while_",
     "xor",

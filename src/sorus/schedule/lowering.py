@@ -42,6 +42,7 @@ class Lowering(abc.ABC):
     def __init__(self) -> None:
         self.views: dict[Value, View] = {}
         self.origin: Origin = ()
+        self._node: Node | None = None
         self.placement = Placement(self.fresh)
         self._scopes: list[_Scope] = []
         #: How many scopes were open where each value was defined.
@@ -139,7 +140,7 @@ class Lowering(abc.ABC):
         return self._scopes[-1].block
 
     def _add(self, kind: type[Step], **fields: Any) -> None:
-        self._block.steps.append(kind(origin=self.origin, **fields))
+        self._block.steps.append(kind(origin=self.origin, node=self._node, **fields))
 
     def _check(self, kind: type[Step], **fields: Any) -> None:
         scope = self._scopes[-1]
@@ -154,11 +155,11 @@ class Lowering(abc.ABC):
 
     @contextmanager
     def _inside(self, scope: _Scope) -> Iterator[Block]:
-        origin = self.origin
+        outer = self.origin, self._node
         self._scopes.append(scope)
         yield scope.block
         self._scopes.pop()
-        self.origin = origin
+        self.origin, self._node = outer
 
     def _routine(
         self, routine: Routine, graph: Graph, known: frozenset[str], overwrites: Mapping[int, int]
@@ -210,7 +211,7 @@ class Lowering(abc.ABC):
         self.views.update(zip(graph.params, arguments, strict=True))
         self._depths.update(dict.fromkeys(graph.params, depth))
         for node in graph:
-            self.origin = node.origin
+            self.origin, self._node = node.origin, node
             for value in node.outputs:
                 self._limit(value.shape)
             # Checks are inserted before the node's steps, and move them along.
@@ -227,6 +228,7 @@ class Lowering(abc.ABC):
                 self._hoist_rearrangements(node, own)
                 if node.effect is not Effect.NONE:
                     scope.check_place = len(scope.block.steps)
+        self._node = graph.owner
         return [self.views[value] for value in graph.results]
 
     def _note_effects(self, node: Node, own: Sequence[Step]) -> None:
@@ -332,6 +334,15 @@ class Lowering(abc.ABC):
         self._add(steps.Host, reads=[self.row_major(view) for view in values], **node.attrs)
         return ()
 
+    def _stash(self, node: Node, token: View, x: View, start: View) -> Sequence[View]:
+        self._add(steps.Stash, reads=[self.row_major(x), start], **node.attrs)
+        return [token]
+
+    def _unstash(self, node: Node, token: View) -> Sequence[View]:
+        results = [self.fresh(node.output.type)]
+        self._add(steps.Unstash, writes=results, number=node.attrs["number"])
+        return results
+
 
 _HANDLERS: dict[Primitive, Callable[..., Sequence[View]]] = {
     P.constant: lambda lowering, node: [lowering.weight(node.attrs["value"])],
@@ -339,6 +350,7 @@ _HANDLERS: dict[Primitive, Callable[..., Sequence[View]]] = {
     P.transpose: lambda lowering, node, x: [x.transposed(node.attrs["perm"])],
     P.broadcast: lambda lowering, node, x: [x.broadcast(node.attrs["shape"])],
     P.slice_: Lowering._slice,
+    P.strided: lambda lowering, node, x: [x.strided(**node.attrs)],
     P.barrier: lambda lowering, node, x: [x],
     P.update_slice: Lowering._update_slice,
     P.require: Lowering._require,
@@ -348,6 +360,8 @@ _HANDLERS: dict[Primitive, Callable[..., Sequence[View]]] = {
     P.for_: Lowering._loop,
     P.call: Lowering._call,
     P.host: Lowering._host,
+    P.stash: Lowering._stash,
+    P.unstash: Lowering._unstash,
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sorus.ir.dims import Dim, Shape
-from sorus.ir.graph import Origin
+from sorus.ir.graph import Node, Origin
 from sorus.ir.primitive import Message
 from sorus.schedule.buffers import Buffer
 from sorus.schedule.views import View
@@ -15,6 +15,8 @@ from sorus.schedule.views import View
 @dataclass(eq=False, kw_only=True)
 class Step:
     origin: Origin = ()
+    #: The node that it helps to compute, for reports.
+    node: Node | None = None
     reads: Sequence[View] = ()
     writes: Sequence[View] = ()
     blocks: Sequence[Block] = ()
@@ -91,6 +93,20 @@ class Repeat(Step):
 @dataclass(eq=False, kw_only=True)
 class Host(Step):
     """Hand the row-major views that are read to the host's callback of this number."""
+
+    number: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Stash(Step):
+    """Copy the row-major view that is read into a stash, from the element that is read second."""
+
+    number: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Unstash(Step):
+    """Fill the row-major view that is written from a stash."""
 
     number: int
 

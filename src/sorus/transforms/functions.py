@@ -18,7 +18,7 @@ def is_statement(node: Node) -> bool:
     """Whether a node is there only for its effect. Checks of sizes don't count: they guard the
     memory that other nodes touch, so they stay with those nodes."""
     has_effect = node.op.effect is not Effect.NONE
-    return has_effect and not (node.op.binds or node.op is P.require or node.op is P.call)
+    return has_effect and not (node.outputs or node.op.binds or node.op in (P.require, P.call))
 
 
 def reachable(node: Node) -> Iterator[Node]:

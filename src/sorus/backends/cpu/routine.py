@@ -10,9 +10,10 @@ from sorus.backends.cpu.inline import Inlined
 from sorus.backends.cpu.invocation import Kernel
 from sorus.backends.cpu.parts import runs_of
 from sorus.backends.cpu.prologue import ON_FRAME, Prologue, Tables, return_on_error
-from sorus.backends.cpu.runtime import arena, launch, poll
+from sorus.backends.cpu.runtime import arena, launch, libc, poll, stash
 from sorus.ir import dims
 from sorus.ir.core import BAD_SIZE
+from sorus.native import abi
 from sorus.primitives.control import MAX_CALL_DEPTH, TOO_DEEP
 from sorus.schedule import steps
 from sorus.schedule.buffers import Buffer
@@ -139,6 +140,8 @@ class RoutineWriter(Prologue):
             self.call(step)
         elif isinstance(step, steps.Host):
             self.host(step)
+        elif isinstance(step, steps.Stash | steps.Unstash):
+            self.stash(step)
 
     def spend(self, block: Block) -> None:
         """Count one run of a block toward the next poll."""
@@ -156,6 +159,14 @@ class RoutineWriter(Prologue):
         context["depth"] = depth + 1
         self.call_out(self.tables.callees[step.callee], tensors)
         context["depth"] = depth
+
+    def stash(self, step: steps.Stash | steps.Unstash) -> None:
+        view, *start = *step.reads, *step.writes
+        nbytes, own = self.size(view.size * view.dtype.itemsize), self.pointer(view).address()
+        kept = self.pointer(start[0])[0] * view.dtype.itemsize if start else 0
+        address = stash.reserve(self.context.base, step.number, kept, nbytes)
+        return_on_error(kl.select(address == 0, abi.OUT_OF_MEMORY, 0))
+        libc.memcpy(*((address, own) if step.reads else (own, address)), nbytes)
 
     def host(self, step: steps.Host) -> None:
         operands: list[kl.Index] = []
@@ -179,7 +190,7 @@ def _fuel_for(block: Block) -> int:
     """A size that is not known counts as huge, so that one slow run is enough to poll."""
     fuel = 1
     for step in (step for inner in block.walk() for step in inner.steps):
-        fuel += 1
+        fuel += poll.FUEL if isinstance(step, steps.Stash) else 1
         if isinstance(step, Launch) and not step.is_inline:
             work = [step.flops, *(view.size for view in (*step.reads, *step.writes))]
             fuel += _LAUNCH_FUEL + max(dims.bounds(x)[1] for x in work) // _WORK_PER_FUEL

@@ -1,6 +1,6 @@
 """The builder that a converter gets for one node."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from onnx import TensorProto
 
@@ -36,6 +36,10 @@ class NodeOps(P.Ops):
         self.opset = opset
         self.output_count = output_count
 
+    def inside(self, graph: Graph) -> "NodeOps":
+        """A builder for a subgraph of the same node."""
+        return NodeOps(graph, self.origin, self.source, self.symbols, self.opset, self.output_count)
+
     def tensor(self, tensor: TensorProto) -> Value:
         return self.constant(tensors.literal_of(tensor, self.source))
 
@@ -63,10 +67,23 @@ class NodeOps(P.Ops):
         # Symbols are never negative, so each element is the difference of two.
         positive = self.apply(P.maximum, vector, 0)
         negative = self.apply(P.sub, positive, vector)
+        entries = (core.sizes_of(self.element(operand, index)) for index in range(count))
         return [
             self._bind_element(positive, index) - self._bind_element(negative, index)
-            for index in range(count)
+            if entry is None
+            else entry.item()
+            for index, entry in enumerate(entries)
         ]
+
+    def element(self, vector: Value, index: int) -> Value:
+        """As a scalar. What was known before it was joined with run-time data stays known."""
+        node = vector.node
+        if node and node.op is P.concat and all(part.type.is_static for part in node.inputs):
+            for vector in node.inputs:
+                if index < (count := dims.bounds(vector.type.size)[0]):
+                    break
+                index -= count
+        return self.reshape(self.slice_axis(vector, 0, index, 1) if vector.rank else vector, ())
 
     def _bind_element(self, vector: Value, index: int) -> Dim:
         element = self.reshape(self.slice_axis(vector, 0, index, 1), ())
@@ -129,6 +146,12 @@ class NodeOps(P.Ops):
             raise TypingError(f"{x.type} has too many axes to broadcast to {list(shape)}")
         pairs = zip(x.shape, shape[len(shape) - x.rank :], strict=True)
         return self.broadcast(x, [1 if have == 1 else want for have, want in pairs])
+
+
+def one_of(name: str, value: str, choices: Collection[str]) -> str:
+    if value not in choices:
+        raise UnsupportedError(f"{name}={value!r} is not supported: use {', '.join(choices)}")
+    return value
 
 
 def if_negative(test: Dim, negative: Dim, otherwise: Dim) -> Dim:

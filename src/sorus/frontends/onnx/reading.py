@@ -1,6 +1,8 @@
 """Parsing a model's file, and saying what it is when it isn't a model."""
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import ModelProto
@@ -60,3 +62,15 @@ def text(field: str | bytes) -> str:
         return field.decode()
     except UnicodeDecodeError:
         raise ModelError(f"the name or text {field!r} is not valid UTF-8") from None
+
+
+def by_name(items: Iterable[Any], kind: str) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for item in items:
+        name = text(item.name)
+        if not name:
+            raise ModelError(f"an {kind} has no name")
+        if name in named:
+            raise ModelError(f"the {kind} {name!r} is defined twice")
+        named[name] = item
+    return named

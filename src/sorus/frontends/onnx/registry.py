@@ -2,14 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
-from sorus.ir.graph import Value
+from sorus.frontends.onnx.node_ops import NodeOps
+from sorus.frontends.onnx.operands import Operand
 
 OLDEST_OPSET = 7
 
-Convert: TypeAlias = Callable[..., Value | Sequence[Value]]
+Convert: TypeAlias = Callable[..., Operand | Sequence[Operand]]
 F = TypeVar("F", bound=Convert)
+
+
+class Subgraph(Protocol):
+    """What a converter gets for an attribute that is a graph."""
+
+    #: Of its inputs. One that isn't declared counts as 0.
+    declared_ranks: list[int]
+
+    def __call__(self, ops: NodeOps, inputs: Sequence[Operand], output_count: int) -> list[Operand]:
+        """Import it where `ops` builds."""
 
 
 class Converter(NamedTuple):

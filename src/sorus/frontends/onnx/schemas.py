@@ -4,10 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from onnx import AttributeProto, NodeProto, defs, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx.shape_inference import InferenceError
 
-from sorus.errors import ModelError, TypingError
+from sorus.errors import ModelError, TypingError, UnsupportedError
+from sorus.frontends.onnx.declarations import DECLARED
+from sorus.frontends.onnx.operands import Nothing, Operand
 from sorus.frontends.onnx.reading import text
+from sorus.frontends.onnx.registry import OLDEST_OPSET
 from sorus.frontends.onnx.tensors import TYPE_NAMES
 from sorus.ir.graph import Value
 
@@ -16,8 +20,10 @@ _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 class Schema:
     def __init__(self, schema: defs.OpSchema) -> None:
+        self._schema = schema
         self._inputs = schema.inputs
         self._input_types = [frozenset(formal.types) for formal in schema.inputs]
+        self._takes_tensors = [any(x.startswith("tensor") for x in y) for y in self._input_types]
         self._outputs = schema.outputs
         self._input_counts = schema.min_input, schema.max_input
         self._output_counts = schema.min_output, schema.max_output
@@ -34,13 +40,16 @@ class Schema:
         _check_names("input", node.input, self._inputs, *self._input_counts)
         _check_names("output", node.output, self._outputs, *self._output_counts)
 
-    def check_dtypes(self, inputs: Sequence[Value | None]) -> None:
+    def check_dtypes(self, inputs: Sequence[Operand | None]) -> None:
         first_of_kind: dict[str, tuple[str, str]] = {}
         for position, value in enumerate(inputs):
             if value is None:
                 continue
             place = min(position, len(self._inputs) - 1)
             formal, allowed = self._inputs[place], self._input_types[place]
+            if not isinstance(value, Value) or not self._takes_tensors[place]:
+                _check_container(formal.name, value, allowed)
+                continue
             dtype = TYPE_NAMES[value.dtype]
             if f"tensor({dtype})" not in allowed:
                 names = ", ".join(
@@ -75,13 +84,72 @@ class Schema:
                 raise ModelError(f"the attribute {name!r} is missing")
         return values
 
+    def definition(
+        self, node: NodeProto, inputs: Sequence[Operand | None], opset: int
+    ) -> FunctionProto:
+        """The standard's function that does what a well-formed node does."""
+        schema: Any = self._schema
+        versions = [
+            *schema.function_opset_versions,
+            *schema.context_dependent_function_opset_versions,
+        ]
+        if not versions:
+            raise UnsupportedError(f"{node.op_type} is not supported in opset {opset}")
+        version = max((each for each in versions if each <= opset), default=min(versions))
+        if version in schema.function_opset_versions:
+            body = schema.get_function_with_opset_version(version)
+        else:
+            types = [_declared(x).SerializeToString() for x in inputs]
+            try:
+                body = schema.get_context_dependent_function_with_opset_version(
+                    version, node.SerializeToString(), types
+                )
+            except (RuntimeError, ValueError, IndexError, InferenceError) as error:
+                raise ModelError(f"its inputs and attributes don't fit: {error}") from None
+        function: FunctionProto = FunctionProto.FromString(body)
+        if not function.node:
+            raise ModelError("the standard doesn't define it for these inputs and attributes")
+        defaults = (item.default_value for item in schema.attributes.values())
+        function.attribute_proto.extend(x for x in defaults if x.type != AttributeProto.UNDEFINED)
+        return function
+
 
 @functools.cache
 def schema_of(domain: str, op_type: str, opset: int) -> Schema:
+    if (domain, op_type) in DECLARED:
+        return Schema(DECLARED[domain, op_type]())
     try:
-        return Schema(defs.get_schema(op_type, opset, domain))
-    except defs.SchemaError:
+        schema = defs.get_schema(op_type, opset if domain else max(opset, OLDEST_OPSET), domain)
+    except (defs.SchemaError, TypeError):  # The version may not even fit a C int.
         raise ModelError(f"the operator does not exist in opset {opset}") from None
+    if schema.since_version > opset:
+        raise UnsupportedError(
+            f"the model uses opset {opset}, and the oldest supported is {OLDEST_OPSET}: "
+            "convert it with onnx.version_converter"
+        )
+    return Schema(schema)
+
+
+def _check_container(name: str, value: Operand, allowed: frozenset[str]) -> None:
+    """An optional that isn't empty can't be told from what it holds."""
+    if isinstance(value, Nothing):
+        kind, fits = "an empty optional", any(x.startswith("optional") for x in allowed)
+    else:
+        kind = f"tensor({TYPE_NAMES[value.dtype]})"
+        kind = kind if isinstance(value, Value) else f"seq({kind})"
+        fits = kind in allowed or f"optional({kind})" in allowed
+    if not fits:
+        raise TypingError(f"the input {name} can't be {kind}")
+
+
+def _declared(value: Operand | None) -> TypeProto:
+    if value is None or isinstance(value, Nothing):
+        return TypeProto()
+    data_type = helper.np_dtype_to_tensor_dtype(value.dtype)
+    if not isinstance(value, Value):
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(data_type, None))
+    shape = [size if isinstance(size, int) else str(size) for size in value.shape]
+    return helper.make_tensor_type_proto(data_type, shape)
 
 
 def _value(attribute: AttributeProto) -> Any:

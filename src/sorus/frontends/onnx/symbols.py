@@ -1,4 +1,4 @@
-"""The symbols of one model."""
+"""The symbols and the stashes of one model."""
 
 import itertools
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ class Symbols:
     def __init__(self, declared: Iterable[str]) -> None:
         self._taken = set(declared)
         self._numbers = itertools.count()
+        self._stashes = itertools.count()
         self._operands: set[str] = set()
 
     def fresh(self, hint: str = "") -> Sym:
@@ -26,6 +27,9 @@ class Symbols:
         symbol = self.fresh()
         self._operands |= symbol.symbols
         return symbol
+
+    def fresh_stash(self) -> int:
+        return next(self._stashes)
 
     def holds_operand(self, dim: Dim) -> bool:
         return isinstance(dim, Sym) and not self._operands.isdisjoint(dim.symbols)
