@@ -26,6 +26,8 @@ from sorus.kernel.arithmetic import (
 from sorus.kernel.c_types import size_t, ssize_t
 from sorus.kernel.control import end_step, forever, loop, spin_hint, vector_loop, when
 from sorus.kernel.convert import bitcast, cast, is_half, register_dtype
+from sorus.kernel.data import constant_data
+from sorus.kernel.dots import dot, dot_form, interleave
 from sorus.kernel.emitter import Module, current_module, target
 from sorus.kernel.functions import (
     Function,
@@ -37,7 +39,18 @@ from sorus.kernel.functions import (
     function_table,
     private_function,
 )
-from sorus.kernel.memory import CACHE_LINE, Ptr, Record, Var, keep_first, pointer_at, stack, table
+from sorus.kernel.memory import (
+    CACHE_LINE,
+    Ptr,
+    Record,
+    Var,
+    global_word,
+    imported,
+    keep_first,
+    pointer_at,
+    stack,
+    table,
+)
 from sorus.kernel.processor import cpu_has
 from sorus.kernel.values import (
     Index,
@@ -92,9 +105,12 @@ __all__ = [
     "checked_multiply",
     "const",
     "const_vector",
+    "constant_data",
     "copysign",
     "cpu_has",
     "current_module",
+    "dot",
+    "dot_form",
     "end_step",
     "f32",
     "f64",
@@ -108,9 +124,12 @@ __all__ = [
     "from_lanes",
     "function_at",
     "function_table",
+    "global_word",
     "greater",
     "i32",
     "i64",
+    "imported",
+    "interleave",
     "is_half",
     "keep_first",
     "lane",

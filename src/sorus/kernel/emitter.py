@@ -14,8 +14,10 @@ T = TypeVar("T")
 class Module:
     """A unit of compilation: functions, constant tables, and the symbols that they import."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, visible_prefix: str = "") -> None:
         self.target = target
+        #: A function whose name doesn't start with this stays internal, even if it is exported.
+        self.visible_prefix = visible_prefix
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.defined: set[str] = set()

@@ -91,7 +91,7 @@ class Function:
         the CPU has been checked. It must keep to scalars.
         """
         if export:
-            module.claim(self.name, exact=True)
+            export = module.claim(self.name, exact=True).startswith(module.visible_prefix)
         kinds, returns = self.signature.parameters, self.signature.returns
         code = Body(module, returns)
         token = current_body.set(code)

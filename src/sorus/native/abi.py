@@ -11,26 +11,31 @@ OUT_OF_MEMORY, STOPPED_BY_HOST, FIRST_PROGRAM_ERROR = 1, 2, 3
 MEASURE = "sorus_measure"
 #: `(context, input sizes, addresses of the inputs and then the outputs, output sizes)`. For an
 #: output whose shape depends on data, the program writes the shape and an address in its arena.
+#: The host resets the arena first.
 RUN = "sorus_run"
 
 #: The runtime, which all programs in a process share.
 POOL_CREATE = "sorus_pool_create"
+POOL_DESTROY = "sorus_pool_destroy"
 POOL_SHARE = "sorus_pool_share"
 POOL_CLAIM = "sorus_pool_claim"
 ARENA_RESET = "sorus_arena_reset"
 ARENA_PUSH = "sorus_arena_push"
 ARENA_RELEASE = "sorus_arena_release"
 ARENA_FREE = "sorus_arena_free"
+STASH_RESERVE = "sorus_stash_reserve"
 LAUNCH = "sorus_launch"
 POLL = "sorus_poll"
 RUNTIME_SYMBOLS = (
     POOL_CREATE,
+    POOL_DESTROY,
     POOL_SHARE,
     POOL_CLAIM,
     ARENA_RESET,
     ARENA_PUSH,
     ARENA_RELEASE,
     ARENA_FREE,
+    STASH_RESERVE,
     LAUNCH,
     POLL,
 )
@@ -67,6 +72,8 @@ class Context(ctypes.Structure):
         ("used", _Word),
         ("peak", _Word),
         ("spills", _Word),
+        ("stashes", _Word),
+        ("stashed", _Word),
         ("depth", _Word),
         ("error", _Word),
         ("error_values", _Word * ERROR_VALUES),

@@ -1,15 +1,16 @@
 """From a fused module to LLVM IR, with the description that a host needs to call it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sorus import kernel as kl
 from sorus.backends.cpu import inline, selection
 from sorus.backends.cpu.driver import Driver
+from sorus.backends.cpu.frames import WeightLayout
 from sorus.backends.cpu.invocation import Kernel, compile_kernel
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.prologue import Tables
-from sorus.backends.cpu.runtime import arena, launch, poll, pool, python_entry
+from sorus.backends.cpu.runtime import arena, launch, poll, pool, python_entry, stash
 from sorus.backends.cpu.sizes import THREADS, SizeWords
 from sorus.executable.interface import HostCall, Interface, LaunchInfo, TensorInfo
 from sorus.ir import dims
@@ -36,22 +37,34 @@ def schedule_for(module: Module, target: Target) -> steps.Schedule:
 
 
 def generate(module: Module, target: Target) -> Generated:
-    schedule = schedule_for(module, target)
-    every_step = [step for block in schedule.blocks() for step in block.steps]
+    code, weights = kl.Module(target), WeightLayout()
+    (driver,) = drivers_for([module], code, weights)
+    driver.define()
+    readers = [literal.read for literal in weights.offsets]
+    return Generated(code.text(), interface_of(module, driver), readers)
+
+
+def drivers_for(modules: Sequence[Module], code: kl.Module, weights: WeightLayout) -> list[Driver]:
+    """Write the kernels of programs that share their code, their weights and their errors."""
+    schedules = [schedule_for(module, code.target) for module in modules]
+    every_step = [step for each in schedules for block in each.blocks() for step in block.steps]
     bound = [step.symbol for step in every_step if isinstance(step, steps.Bind | steps.Repeat)]
-    words = SizeWords([*schedule.input_symbols, *bound])
-    code = kl.Module(target)
+    words = SizeWords([*(name for each in schedules for name in each.input_symbols), *bound])
     kernels = {}
-    for step in (step for step in schedule.launches() if not step.is_inline):
+    for step in (x for x in every_step if isinstance(x, steps.Launch) and not x.is_inline):
         assert isinstance(step.kernel, Kernel)
         kernels[step] = compile_kernel(code, words, step.kernel, step.reads, step.writes)
         if (scratch_bytes := kernels[step].scratch_bytes) is not None:
             step.scratch = Buffer(Home.ARENA, THREADS * scratch_bytes)
-    tables = Tables(code, words, kernels, schedule.callees)
-    driver = Driver(schedule, tables)
-    driver.define()
+    tables = Tables(code, words, kernels, [x for each in schedules for x in each.callees])
+    return [Driver(schedule, tables, weights) for schedule in schedules]
+
+
+def interface_of(module: Module, driver: Driver) -> Interface:
+    """The driver must have been defined."""
+    schedule, tables = driver.schedule, driver.tables
     returned = [name for i, name in enumerate(module.output_names) if i not in module.overwrites]
-    interface = Interface(
+    return Interface(
         inputs=list(map(_tensor_info, module.input_names, schedule.main.inputs)),
         outputs=list(map(_tensor_info, returned, schedule.main.outputs)),
         symbols=schedule.input_symbols,
@@ -65,7 +78,6 @@ def generate(module: Module, target: Target) -> Generated:
         ],
         has_calls=bool(schedule.callees),
     )
-    return Generated(code.text(), interface, [literal.read for literal in driver.weights.offsets])
 
 
 def _tensor_info(name: str, view: View) -> TensorInfo:
@@ -73,10 +85,14 @@ def _tensor_info(name: str, view: View) -> TensorInfo:
     return TensorInfo(name, view.dtype.name, shape, view.buffer.home is Home.ARENA)
 
 
+def define_runtime(code: kl.Module) -> None:
+    for part in (arena, launch, poll, pool, stash):
+        part.define(code)
+
+
 def runtime_llvm_ir(target: Target) -> str:
     code = kl.Module(target)
-    for part in (arena, launch, poll, pool):
-        part.define(code)
+    define_runtime(code)
     return code.text()
 
 

@@ -5,9 +5,9 @@ import itertools
 
 from sorus import kernel as kl
 from sorus.backends.cpu.frames import FrameLayout, WeightLayout
-from sorus.backends.cpu.prologue import TOO_MANY_BYTES, WORDS, Prologue, Tables
+from sorus.backends.cpu.prologue import TOO_MANY_BYTES, Prologue, Tables
 from sorus.backends.cpu.routine import RoutineWriter
-from sorus.backends.cpu.runtime import arena, launch, poll
+from sorus.backends.cpu.runtime import arena, calling, launch, poll
 from sorus.backends.cpu.sizes import THREADS, CheckedSizes
 from sorus.native import abi
 from sorus.schedule import steps
@@ -18,19 +18,21 @@ _MAX_UNROLLED_WORDS = 16
 
 
 class Driver:
-    def __init__(self, schedule: Schedule, tables: Tables) -> None:
-        self.schedule, self.tables = schedule, tables
-        self.weights = WeightLayout()
+    def __init__(self, schedule: Schedule, tables: Tables, weights: WeightLayout) -> None:
+        self.schedule, self.tables, self.weights = schedule, tables, weights
         self.main = FrameLayout(schedule.main, tables.words.end, self.weights)
         self.shape_starts = [0, *itertools.accumulate(x.rank for x in schedule.main.outputs)]
 
-    def define(self) -> None:
-        module, pointers = self.tables.module, [kl.PointerTo(), WORDS, WORDS, WORDS]
-        for name, count, write in (abi.RUN, 4, self.run), (abi.MEASURE, 3, self.measure):
-            function = kl.Function(name, kl.Signature(pointers[:count], kl.i64))
-            function.define(module, write, export=True)
-        for routine, function in self.tables.callees.items():
-            function.define(module, functools.partial(self.called, routine))
+    def define(self, suffix: str = "") -> tuple[kl.Function, kl.Function]:
+        """Returns `measure` and `run`. The suffix tells apart the programs of one module."""
+        module = self.tables.module
+        measure = kl.Function(abi.MEASURE + suffix, calling.MEASURE)
+        run = kl.Function(abi.RUN + suffix, calling.RUN)
+        run.define(module, self.run, export=True)
+        measure.define(module, self.measure, export=True)
+        for routine in self.schedule.callees:
+            self.tables.callees[routine].define(module, functools.partial(self.called, routine))
+        return measure, run
 
     def first_frame(self, context: kl.Ptr, sizes: kl.Ptr) -> kl.Ptr:
         words, word_of = kl.stack(kl.i64, self.main.words), self.tables.words.of
@@ -57,7 +59,6 @@ class Driver:
 
     def run(self, context: kl.Ptr, sizes: kl.Ptr, tensors: kl.Ptr, shapes: kl.Ptr) -> int:
         main, layout = self.schedule.main, self.main
-        arena.reset(context)
         writer = RoutineWriter(self.tables, layout, self.first_frame(context, sizes))
         writer.fuel.value, writer.context["next_poll"] = poll.FUEL, 0
         _copy_words(writer.words + layout.first_argument, tensors, layout.arguments)

@@ -124,19 +124,22 @@ class Prologue:
             self.fail_if(step, too_many | size.overflowed, too_large(step.shape))
 
     def reserve(self, stage: StageLayout) -> None:
-        """Later checks may yet refuse these sizes, so nothing is assumed about them."""
         if not stage.allocates:
             return
+        base = self.words[stage.word] = self.allocate(self.place(stage))
+        for index in kl.loop(len(stage.sized_slots)):
+            self.words[stage.word + 1 + index] += base
+
+    def place(self, stage: StageLayout) -> kl.Val:
+        """Give each slot its offset, and return the total. Later checks may yet refuse these sizes,
+        so nothing is assumed about them."""
         # The stage's word holds the total so far, and each slot's word its offset, until the push.
         self.words[stage.word] = min(stage.fixed_bytes, TOO_MANY_BYTES)
         slots = [
             (stage.word, stage.word + i, tuple(s.sizes)) for i, s in enumerate(stage.sized_slots, 1)
         ]
         self.in_functions(slots, Prologue._place_slot)
-        base = self.allocate(self.words[stage.word])
-        self.words[stage.word] = base
-        for index in kl.loop(len(slots)):
-            self.words[stage.word + 1 + index] += base
+        return self.words[stage.word]
 
     def _place_slot(self, slot: tuple[int, int, tuple[Dim, ...]]) -> None:
         total_word, word, sizes = slot

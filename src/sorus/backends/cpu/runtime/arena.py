@@ -5,7 +5,7 @@ peak, so a program that has seen its largest input allocates no more.
 """
 
 from sorus import kernel as kl
-from sorus.backends.cpu.runtime import libc
+from sorus.backends.cpu.runtime import calling, libc, stash
 from sorus.native import abi
 
 _P = kl.PointerTo()
@@ -25,6 +25,26 @@ free = kl.Function(abi.ARENA_FREE, kl.Signature([_P]))
 def define(module: kl.Module) -> None:
     for function, write in (reset, _reset), (push, _push), (release, _release), (free, _free_all):
         function.define(module, write, export=True)
+
+
+def reserve(context: kl.Record, nbytes: kl.Val) -> kl.Val:
+    """Grow an arena that has just been reset. Returns whether it now holds `nbytes`."""
+    with kl.when((nbytes > context["capacity"]) & (nbytes <= context["memory_limit"])):
+        _resize(context, nbytes)
+    return nbytes <= context["capacity"]
+
+
+def overlaps(context: kl.Record, start: kl.Val, nbytes: kl.Val) -> kl.Val:
+    """Whether some memory lies in the arena, or in what has spilled from it."""
+    found = kl.Var(calling.overlap(start, nbytes, context["arena"], context["capacity"]))
+    spill, end = kl.Var(context["spills"]), kl.Var(context["used"])
+    with kl.forever() as leave_if:
+        leave_if(spill.value == 0)
+        header = kl.pointer_at(spill.value, kl.i64)
+        length = end.value - header[1]
+        found.value |= calling.overlap(start, nbytes, spill.value + _SPILL_HEADER, length)
+        spill.value, end.value = header[0], header[1]
+    return found.value
 
 
 def _resize(context: kl.Record, nbytes: kl.Val) -> None:
@@ -81,5 +101,6 @@ def _release(base: kl.Ptr, used: kl.Val) -> None:
 def _free_all(base: kl.Ptr) -> None:
     context = kl.Record(abi.Context, base)
     release(base, 0)
+    stash.free_all(context)
     libc.free(context.pointer("arena"))
     context["arena"] = context["capacity"] = context["peak"] = 0

@@ -34,16 +34,20 @@ class _Pool(ctypes.Structure):
         ("busy", _Word * _APART),
         ("threads", _Word),
         ("started", _Word),
-        ("sleepers", _Word * (_APART - 2)),
+        ("is_stopping", _Word),
+        ("sleepers", _Word * (_APART - 3)),
         ("mutex", _Word * _APART),
         ("wakeup", _Word * _APART),
-        # One for each thread, `_APART` words apart: how many of its tasks have been claimed.
+        # One for each thread, `_APART` words apart: how many of its tasks have been claimed, and
+        # then its `pthread_t`, or 0.
         ("claimed", _Word * 0),
     )
 
 
 #: `(threads)`: the address of a new pool, or 0.
 create = kl.Function(abi.POOL_CREATE, kl.Signature([kl.i64], kl.i64))
+#: `(pool)`: stop and join the workers of a pool that has no job, and free it.
+destroy = kl.Function(abi.POOL_DESTROY, kl.Signature([_P]))
 #: `(pool, kernel, frame, entry)`: run a kernel on all threads. Returns 0, having done nothing, if
 #: another call has the pool.
 share = kl.Function(abi.POOL_SHARE, kl.Signature([_P, _P, _P, _P], kl.i64))
@@ -56,6 +60,7 @@ claim = kl.Function(
 def define(module: kl.Module) -> None:
     worker = kl.private_function(module, "worker", kl.Signature([_P], kl.i64), _work)
     create.define(module, lambda threads: _create_pool(threads, worker), export=True)
+    destroy.define(module, _destroy, export=True)
     share.define(module, _share, export=True)
     claim.define(module, _claim, export=True)
 
@@ -71,9 +76,36 @@ def _create_pool(threads: kl.Val, worker: kl.Function) -> kl.Val:
         libc.mutex_init(pool.at("mutex"), 0)
         libc.condition_init(pool.at("wakeup"), 0)
         # If a thread can't be made, the others steal its tasks.
-        for _ in kl.loop(1, threads):
-            libc.thread_create(kl.stack(kl.i64, 1), 0, worker.pointer, pool.base)
+        for thread in kl.loop(1, threads):
+            handle = _handle(pool, thread)
+            with kl.when(libc.thread_create(handle, 0, worker.pointer, pool.base) != 0):
+                handle[0] = 0
     return address
+
+
+def _handle(pool: kl.Record, thread: kl.Index) -> kl.Ptr:
+    return pool.at("claimed") + (thread * _APART + 1)
+
+
+def _destroy(base: kl.Ptr) -> None:
+    pool = kl.Record(_Pool, base)
+    pool.at("is_stopping").atomic_store(1)
+    _announce(pool, _JOB)
+    for thread in kl.loop(1, pool["threads"]):
+        with kl.when((handle := _handle(pool, thread)[0]) != 0):
+            libc.thread_join(handle, 0)
+    libc.condition_destroy(pool.at("wakeup"))
+    libc.mutex_destroy(pool.at("mutex"))
+    libc.free(base)
+
+
+def _announce(pool: kl.Record, change: int) -> None:
+    """Add to the state, and wake the workers that are asleep."""
+    pool.at("state").atomic_add(change)
+    with kl.when(pool.at("sleepers").atomic_load() > 0):
+        libc.mutex_lock(pool.at("mutex"))
+        libc.mutex_unlock(pool.at("mutex"))
+        libc.condition_broadcast(pool.at("wakeup"))
 
 
 def _pause(spins: kl.Var) -> kl.Val:
@@ -90,8 +122,9 @@ def _work(base: kl.Ptr) -> int:
     pool = kl.Record(_Pool, base)
     thread = pool.at("started").atomic_add(1) + 1
     last_job = kl.Var(0)
-    with kl.forever():
+    with kl.forever() as leave_if:
         state = _await_job(pool, last_job.value)
+        leave_if(pool.at("is_stopping").atomic_load() != 0)
         is_open = (state & _OPEN) != 0
         with kl.when(~is_open):
             last_job.value = state // _JOB
@@ -134,11 +167,7 @@ def _share(base: kl.Ptr, kernel: kl.Ptr, frame: kl.Ptr, entry: kl.Ptr) -> int:
     for thread in kl.loop(pool["threads"]):
         pool.at("claimed")[thread * _APART] = 0
     pool["kernel"], pool["frame"], pool["entry"] = kernel, frame, entry
-    pool.at("state").atomic_add(_JOB + _OPEN)
-    with kl.when(pool.at("sleepers").atomic_load() > 0):
-        libc.mutex_lock(pool.at("mutex"))
-        libc.mutex_unlock(pool.at("mutex"))
-        libc.condition_broadcast(pool.at("wakeup"))
+    _announce(pool, _JOB + _OPEN)
 
     KERNEL.call(kernel, frame, entry, base, 0)
 

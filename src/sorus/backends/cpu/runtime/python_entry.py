@@ -8,16 +8,12 @@ import ctypes
 import functools
 
 from sorus import kernel as kl
-from sorus.backends.cpu.runtime import arena, cpython, libc, poll, pool
+from sorus.backends.cpu.runtime import arena, calling, cpython, libc, poll, pool
 from sorus.native import abi, python_abi
 from sorus.native.python_abi import ARRAY, BOOL, FLOAT, INT, SCALAR
 
 _P, _WORDS = kl.PointerTo(), kl.PointerTo(kl.i64)
 _Word = ctypes.c_int64
-_MEASURE = kl.Signature([_P, _WORDS, _WORDS], kl.i64)
-_RUN = kl.Signature([_P, _WORDS, _WORDS, _WORDS], kl.i64)
-#: Recursion leaves this much of the stack, or half of a small one, for kernels and callbacks.
-_STACK_RESERVE = 256 << 10
 
 
 class _State(ctypes.Structure):
@@ -64,8 +60,12 @@ def _call(
 
 def _decline_if(entry: kl.Record, condition: kl.Val) -> None:
     with kl.when(condition):
-        cpython.increment(entry["none"])
-        kl.finish(entry["none"])
+        _decline(entry)
+
+
+def _decline(entry: kl.Record) -> None:
+    cpython.increment(entry["none"])
+    kl.finish(entry["none"])
 
 
 def _take_state(loaded: kl.Record) -> kl.Record:
@@ -152,12 +152,12 @@ def _attempt(base: kl.Ptr, arguments: kl.Ptr) -> kl.Val:
     context["profile"] = entry["profile"]
     call.join_pool()
     with kl.when(loaded["stack_key"] >= 0):
-        context["stack_limit"] = _stack_limit(kl.cast(loaded["stack_key"], kl.i32))
+        context["stack_limit"] = calling.stack_limit(kl.cast(loaded["stack_key"], kl.i32))
 
     results = cpython.new_tuple(call.outputs)
     with kl.when(results == 0):
         kl.finish(results)
-    error = _MEASURE.call(loaded.pointer("measure"), base, call.sizes, call.shapes)
+    error = calling.MEASURE.call(loaded.pointer("measure"), base, call.sizes, call.shapes)
     _raise_error(call, results, error)
     for output in kl.loop(call.outputs):
         index = call.inputs + output
@@ -167,7 +167,8 @@ def _attempt(base: kl.Ptr, arguments: kl.Ptr) -> kl.Val:
             call.addresses[index] = _new_array(call, results, output)
 
     call.state["thread"] = cpython.release_gil()
-    error = _RUN.call(loaded.pointer("run"), base, call.sizes, call.addresses, call.shapes)
+    arena.reset(base)
+    error = calling.RUN.call(loaded.pointer("run"), base, call.sizes, call.addresses, call.shapes)
     cpython.acquire_gil(call.state["thread"])
     _raise_error(call, results, error)
 
@@ -207,26 +208,19 @@ def _read_array(call: _Call, index: kl.Index, array: cpython.Array) -> None:
     flags = cpython.CONTIGUOUS_AND_ALIGNED | tensor["is_overwritten"] * cpython.WRITEABLE
     is_unfit = (array.short("flags") & flags != flags) | (array.short("rank") != tensor["rank"])
     _decline_if(entry, is_unfit)
-    nbytes = kl.Var(tensor["itemsize"])
-    for axis in kl.loop(tensor["rank"]):
-        size = array.pointer("shape", kl.i64)[axis]
-        wanted = kl.Var(tensor.pointer("dims", kl.i64)[axis])
-        with kl.when(wanted.value < 0):
-            symbol = call.sizes + ~wanted.value
-            wanted.value = symbol[0] = kl.select(symbol[0] < 0, size, symbol[0])
-        _decline_if(entry, size != wanted.value)
-        nbytes.value *= size
-    call.addresses[index], call.nbytes[index] = array["data"], nbytes.value
+    shape, rank = array.pointer("shape", kl.i64), tensor["rank"]
+    dims = tensor.pointer("dims", kl.i64)
+    calling.match_shape(shape, dims, rank, call.sizes, lambda axis, wanted: _decline(entry))
+    call.addresses[index] = array["data"]
+    call.nbytes[index] = calling.byte_count(shape, rank, tensor["itemsize"])
 
 
 def _decline_overlaps(call: _Call) -> None:
     for index in kl.loop(call.inputs):
         with kl.when(call.tensor(index)["is_overwritten"] != 0):
-            start = call.addresses[index]
-            end = start + call.nbytes[index]
+            start, nbytes = call.addresses[index], call.nbytes[index]
             for other in kl.loop(call.inputs):
-                first = call.addresses[other]
-                meet = kl.greater(start, first) < kl.lesser(end, first + call.nbytes[other])
+                meet = calling.overlap(start, nbytes, call.addresses[other], call.nbytes[other])
                 _decline_if(call.entry, meet & (other != index))
 
 
@@ -252,12 +246,9 @@ def _new_array(call: _Call, results: kl.Val, output: kl.Index) -> kl.Val:
     """Put an array in `results`, and return the address of its elements."""
     tensor = call.tensor(call.inputs + output)
     shape = call.shapes + tensor["first_shape_word"]
-    nbytes, array = kl.Var(tensor["itemsize"]), kl.Var(0)
-    for axis in kl.loop(tensor["rank"]):
-        product, overflowed = kl.checked_multiply(nbytes.value, shape[axis])
-        nbytes.value = kl.select(overflowed, 1 << 62, product)
-    call.nbytes[call.inputs + output] = nbytes.value
-    call.context["memory_limit"] -= nbytes.value
+    nbytes, array = calling.byte_count(shape, tensor["rank"], tensor["itemsize"]), kl.Var(0)
+    call.nbytes[call.inputs + output] = nbytes
+    call.context["memory_limit"] -= nbytes
     with kl.when(call.context["memory_limit"] >= 0):
         cpython.increment(tensor["dtype"])
         description = tensor["type"], tensor["dtype"], kl.cast(tensor["rank"], kl.i32)
@@ -283,16 +274,6 @@ def _boxed(call: _Call, tensor: kl.Record, scalar: kl.Ptr) -> kl.Val:
     with kl.when(kind == FLOAT):
         item.value = cpython.new_float(scalar.of(kl.f64)[0])
     return item.value
-
-
-def _stack_limit(key: kl.Val) -> kl.Val:
-    """How low this thread's stack may go, or 0. Asking is slow, so each thread asks once."""
-    with kl.when(libc.get_specific(key) == 0):
-        low, size = libc.stack_bounds()
-        libc.set_specific(key, low + kl.lesser(size // 2, _STACK_RESERVE) + 1)
-    limit = libc.get_specific(key)
-    # Far below it lies another stack, such as a fiber's, about which nothing is known.
-    return kl.select(kl.stack(kl.i64, 1).address() < limit - _STACK_RESERVE, 0, limit)
 
 
 def _leave_python(call: _Call, raised: kl.Val) -> kl.Val:
