@@ -29,7 +29,7 @@ def read_inputs(infos: Sequence[TensorInfo], arguments: Sequence[str]) -> list[A
     bare: list[Array] = []
     for argument in arguments:
         name, path = _split(argument, infos)
-        contents = _read(path)
+        contents = read_arrays(path)
         if name is not None:
             if isinstance(contents, dict):
                 raise InputError(f"{path!r} names its own arrays: leave out {name + '='!r}")
@@ -62,7 +62,7 @@ def _split(argument: str, infos: Sequence[TensorInfo]) -> tuple[str | None, str]
     return (name, path) if equals and not os.path.exists(argument) else (None, argument)
 
 
-def _read(path: str) -> Array | dict[str, Array]:
+def read_arrays(path: str) -> Array | dict[str, Array]:
     try:
         with open(os.path.expanduser(path), "rb") as opened:
             # NumPy and zipfile both seek, which a pipe can't.
@@ -95,6 +95,10 @@ def check_output_path(path: Path) -> None:
     """Catch what can be caught before the work is done."""
     if path.suffix not in (".npy", ".npz"):
         raise InputError(f"the output file must end in .npy or .npz, and {str(path)!r} doesn't")
+    check_folder(path)
+
+
+def check_folder(path: Path) -> None:
     if not path.parent.is_dir():
         raise InputError(f"can't write {str(path)!r}: there is no folder {str(path.parent)!r}")
 

@@ -58,6 +58,10 @@ class Blob(abc.ABC):
     def unchanged(self) -> bool:
         """Whether the content is known to be what it was when this was made."""
 
+    def is_file(self, status: os.stat_result) -> bool:
+        """Whether it is read from the file that has this status, under whatever name."""
+        return False
+
     @abc.abstractmethod
     def close(self) -> None: ...
 
@@ -113,6 +117,9 @@ class FileBlob(Blob):
             if count == 0:
                 raise ModelError(f"{self.label} was cut short while it was being read")
             target, offset = target[count:], offset + count
+
+    def is_file(self, status: os.stat_result) -> bool:
+        return os.path.samestat(self._status, status)
 
     def _check_open(self) -> None:
         if not self._closer.alive:

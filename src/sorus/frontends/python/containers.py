@@ -18,7 +18,7 @@ UNBOUND: Any = object()
 _LIBRARIES = sys.stdlib_module_names | {
     *("sorus", "numpy", "scipy", "ml_dtypes", "torch", "jax", "jaxlib", "pytest", "_pytest")
 }
-_TRACED_PACKAGES = ("sorus.nn.", "sorus.optim.", "sorus.random.")
+_TRACED_PACKAGES = ("sorus.nn.", "sorus.optim.", "sorus.quant.", "sorus.random.")
 SEQUENCES = (list, collections.deque)
 _PLAIN_BASES = (object, tuple, list, dict, collections.OrderedDict)
 _NAMESPACES = (

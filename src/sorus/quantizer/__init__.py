@@ -1,0 +1,1 @@
+"""Rewriting a float ONNX model as a quantized one. `pipeline` is the way in."""
