@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         vmap,
     )
     from sorus.delegation.settings import Delegate
+    from sorus.nn.imported import load_model
     from sorus.session import InferenceSession
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "grad",
     "jit",
     "load_checkpoint",
+    "load_model",
     "mixed_precision",
     "save_checkpoint",
     "stop_gradient",
@@ -46,6 +48,7 @@ _HOMES = {
     "InferenceSession": "sorus.session",
     "jit": "sorus.compiled.dispatch",
     "load_checkpoint": "sorus.checkpoints",
+    "load_model": "sorus.nn.imported",
     "save_checkpoint": "sorus.checkpoints",
 }
 _MODULES = ("extend", "nn", "onnx_backend", "optim", "quant", "random")

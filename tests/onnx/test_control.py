@@ -3,15 +3,11 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper, parser
+from onnx import helper
 from support.ir import op_counts
-from support.onnx_models import assert_matches, imported, model, node, normal
+from support.onnx_models import assert_matches, imported, model, node, normal, parsed
 
 from sorus.errors import ExecutionError, ModelError, TypingError, UnsupportedError
-
-
-def parsed(text, opset=20):
-    return parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
 
 
 def assert_as_onnx_runtime(load, source, *feeds):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 import sorus
 from sorus.backends import reference
@@ -38,6 +38,11 @@ def single(op_type, inputs, constants=None, outputs="y", opset=20, **attributes)
     return model(nodes, inputs, outputs, constants, opset)
 
 
+def parsed(text, opset=20):
+    """A model in ONNX's text form. Its functions are of the domain "own"."""
+    return parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
+
+
 def tensor(data):
     if isinstance(data, np.ndarray | np.generic):
         return np.asarray(data)
@@ -69,9 +74,7 @@ def _on_session(source):
 
 
 #: Each takes a model and gives a function from a dict of inputs to a list of outputs.
-ENGINES = {"reference": _on_reference}
-if "InferenceSession" in sorus.__all__:
-    ENGINES["session"] = _on_session
+ENGINES = {"reference": _on_reference, "session": _on_session}
 
 
 def assert_matches(actual, expected, rtol=1e-5, atol=1e-6):
