@@ -14,7 +14,7 @@ class Axis(NamedTuple):
     """How a window slides along one spatial axis."""
 
     size: Dim
-    window: int
+    window: Dim
     stride: int
     dilation: int
     low: Dim
@@ -23,7 +23,7 @@ class Axis(NamedTuple):
     overhang: Dim = 0
 
     @property
-    def span(self) -> int:
+    def span(self) -> Dim:
         return (self.window - 1) * self.dilation + 1
 
     def padded_same(self, *, extra_goes_high: bool) -> "Axis":
@@ -76,6 +76,6 @@ def _elements_covered(ops: P.Ops, axis: Axis, windows: Dim) -> Value:
     def places_before(position: Dim) -> Value:
         distance = ops.apply(P.sub, ops.sizes([position + axis.dilation - 1], ()), starts)
         places = ops.apply(P.floor_div, distance, axis.dilation)
-        return ops.apply(P.minimum, ops.apply(P.maximum, places, 0), axis.window)
+        return ops.apply(P.minimum, ops.apply(P.maximum, places, 0), ops.sizes([axis.window]))
 
     return ops.apply(P.sub, places_before(axis.low + axis.size), places_before(axis.low))

@@ -12,7 +12,7 @@ from sorus.frontends.compose.reductions import scanned
 from sorus.frontends.compose.terms import clamped, counting, size_as, taken, where
 from sorus.ir import dims
 from sorus.ir.dims import Dim
-from sorus.ir.dtypes import boolean, i64
+from sorus.ir.dtypes import FLOATS, boolean, f64, i64
 from sorus.ir.graph import Value
 from sorus.ir.primitive import Primitive, describe
 from sorus.primitives.ordering import positions
@@ -26,7 +26,7 @@ _COMBINERS = {
     "max": (P.maximum, P.or_),
     "min": (P.minimum, P.and_),
 }
-SCATTER_REDUCTIONS = ("none", *_COMBINERS)
+SCATTER_REDUCTIONS = ("none", "mean", *_COMBINERS)
 
 
 def flattened(ops: P.Ops, x: Value) -> Value:
@@ -75,6 +75,8 @@ def scatter(
     """The primitive `scatter`, with any of `SCATTER_REDUCTIONS`."""
     if reduction in ("none", "add"):
         return ops.emit(P.scatter, x, indices, updates, axis=axis, add=reduction == "add")
+    if reduction == "mean":
+        return _scatter_mean(ops, x, indices, updates, axis)
     # Sorted by place, the updates to one place form a run, whose last total is the one that stays.
     combine = functools.partial(apply, _COMBINERS[reduction][x.dtype == boolean])
     places = Term(ops, flattened(ops, checked_places(ops, indices, axis, x.shape[axis])))
@@ -85,6 +87,29 @@ def scatter(
     rows = taken(Term(ops, ops.reshape(updates, with_size(x.shape, axis, count))), order, axis)
     new = combine(taken(Term(ops, x), places, axis), scanned(rows, axis, combine, numbers - firsts))
     return ops.emit(P.scatter, x, places.value, new.value, axis=axis, add=False)
+
+
+def _scatter_mean(ops: P.Ops, x: Value, indices: Value, updates: Value, axis: int) -> Value:
+    """The old element counts too. A mean of integers is rounded down, and never overflows."""
+    if x.dtype == boolean:
+        raise ops.blamed(TypingError("bools have no mean"))
+    wide = f64 if x.dtype in FLOATS else x.dtype if x.dtype.itemsize == 8 else i64
+    one, after = ops.scalar(1, wide), (1,) * (x.rank - axis - 1)
+    ones, marks = (
+        ops.broadcast(one, (x.shape[axis], *after)),
+        ops.broadcast(one, indices.shape + after),
+    )
+    counts = ops.emit(P.scatter, ones, indices, marks, axis=0, add=True)
+
+    def total(op: Primitive) -> Value:
+        old = ops.apply(op, ops.cast(x, wide), counts)
+        new = ops.apply(op, ops.cast(updates, wide), ops.emit(P.gather, counts, indices, axis=0))
+        return ops.emit(P.scatter, old, indices, new, axis=axis, add=True)
+
+    if x.dtype in FLOATS:
+        return ops.cast(total(P.div), x.dtype)
+    carried = ops.apply(P.floor_div, total(P.remainder), counts)
+    return ops.cast(ops.apply(P.add, total(P.floor_div), carried), x.dtype)
 
 
 def _element_places(ops: P.Ops, x: Value, indices: Value, axis: int) -> Value:
@@ -180,8 +205,7 @@ def source_places(place: Term, size: Dim, mode: str) -> Term:
 
 
 def padded_axis(ops: P.Ops, x: Value, axis: int, low: Dim, high: Dim, mode: str) -> Value:
-    """Padded in the mode "edge", "wrap", "reflect" or "symmetric". A negative amount removes
-    elements from the padded axis."""
+    """Padded in the mode "edge", "wrap", "reflect" or "symmetric"."""
     size = x.shape[axis]
     if (low, high) == (0, 0):
         return x

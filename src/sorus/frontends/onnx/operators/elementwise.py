@@ -2,16 +2,19 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 from sorus import primitives as P
-from sorus.errors import ModelError
-from sorus.frontends.onnx.node_ops import NodeOps
+from sorus.errors import ModelError, TypingError
+from sorus.frontends.compose import elementary
+from sorus.frontends.onnx.node_ops import NodeOps, one_of
 from sorus.frontends.onnx.registry import converts
 from sorus.frontends.onnx.tensors import dtype_of
 from sorus.ir import core
-from sorus.ir.dtypes import FLOATS, INTEGERS, accumulator, f64, i64
+from sorus.ir.dtypes import FLOATS, INTEGERS, accumulator, boolean, f64, i64
 from sorus.ir.graph import Value
 from sorus.ir.primitive import Primitive
+from sorus.primitives.rules import Term
 
 _DIRECT = {
     "Abs": P.abs_,
@@ -46,6 +49,17 @@ _DIRECT = {
     "Xor": P.xor,
 }
 _VARIADIC = {"Max": P.maximum, "Min": P.minimum, "Sum": P.add}
+_COMPOSED = {
+    "Acos": elementary.acos,
+    "Acosh": elementary.acosh,
+    "Asin": elementary.asin,
+    "Asinh": elementary.asinh,
+    "Atan": elementary.atan,
+    "Atanh": elementary.atanh,
+    "Cosh": elementary.cosh,
+    "Sinh": elementary.sinh,
+    "Tan": elementary.tan,
+}
 
 
 def _direct(op: Primitive, ops: NodeOps, *inputs: Value) -> Value:
@@ -56,6 +70,12 @@ def _combined(op: Primitive, ops: NodeOps, *inputs: Value) -> Value:
     return functools.reduce(functools.partial(ops.apply, op), inputs)
 
 
+def _composed(formula: Callable[[Term], Term], ops: NodeOps, x: Value) -> Value:
+    return formula(Term(ops, x)).value
+
+
+for _name, _formula in _COMPOSED.items():
+    converts(_name)(functools.partial(_composed, _formula))
 for _name, _op in _DIRECT.items():
     converts(_name)(functools.partial(_direct, _op))
 for _name, _op in _VARIADIC.items():
@@ -89,6 +109,12 @@ def mod(ops: NodeOps, a: Value, b: Value, *, fmod: int) -> Value:
     if fmod not in (0, 1):
         raise ModelError(f"fmod must be 0 or 1, not {fmod}")
     return ops.apply(P.fmod if fmod else P.remainder, a, b)
+
+
+@converts("BitShift")
+def bit_shift(ops: NodeOps, x: Value, count: Value, *, direction: str) -> Value:
+    is_left = one_of("direction", direction, ("LEFT", "RIGHT")) == "LEFT"
+    return ops.apply(P.shift_left if is_left else P.shift_right, x, count)
 
 
 @converts("Pow")
@@ -133,6 +159,16 @@ def is_inf(ops: NodeOps, x: Value, *, detect_negative: int, detect_positive: int
 @converts("Cast")
 def cast(ops: NodeOps, x: Value, *, to: int, saturate: int = 1, round_mode: str = "") -> Value:
     return ops.cast(x, dtype_of(to))
+
+
+@converts("BitCast")
+def bit_cast(ops: NodeOps, x: Value, *, to: int) -> Value:
+    dtype = dtype_of(to)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise TypingError(f"{x.dtype} and {dtype} differ in width")
+    if boolean in (dtype, x.dtype) or dtype == x.dtype:
+        return ops.cast(x, dtype)
+    return ops.emit(P.bitcast, x, dtype=dtype)
 
 
 @converts("CastLike")

@@ -1,8 +1,9 @@
 """Operators that select, join or pad elements."""
 
 from sorus import primitives as P
-from sorus.errors import ModelError, UnsupportedError
-from sorus.frontends.onnx.node_ops import NodeOps, if_negative, lookup
+from sorus.errors import ModelError
+from sorus.frontends.compose.indexing import padded_axis
+from sorus.frontends.onnx.node_ops import NodeOps, if_negative, lookup, one_of
 from sorus.frontends.onnx.registry import converts
 from sorus.ir import dims
 from sorus.ir.dims import Dim
@@ -111,8 +112,7 @@ def pad(
     *,
     mode: str,
 ) -> Value:
-    if mode != "constant":
-        raise UnsupportedError(f"mode={mode!r} is not supported")
+    one_of("mode", mode, ("constant", "reflect", "edge", "wrap"))
     chosen = ops.axes(axes, x.rank) if axes else range(x.rank)
     amounts = ops.integers(pads, "pads")
     if len(amounts) != 2 * len(chosen):
@@ -122,6 +122,13 @@ def pad(
     sizes = [dims.total(parts) for parts in zip(before, x.shape, after, strict=True)]
     low = tuple(ops.settled(dims.maximum(amount, 0)) for amount in before)
     high = tuple(ops.settled(dims.maximum(amount, 0)) for amount in after)
+    if mode != "constant":
+        # The padding copies what is left after negative amounts have removed their elements.
+        for axis, size in enumerate(sizes):
+            start = ops.settled(dims.maximum(-before[axis], 0))
+            x = ops.slice_axis(x, axis, start, ops.settled(size - low[axis] - high[axis]))
+            x = padded_axis(ops, x, axis, low[axis], high[axis], mode)
+        return x
     if any(amount != 0 for amount in low + high):
         filler = ops.as_scalar(value, "the value") if value else ops.scalar(0, x.dtype)
         x = ops.emit(P.pad, x, ops.cast(filler, x.dtype), low=low, high=high)

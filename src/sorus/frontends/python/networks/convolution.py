@@ -2,6 +2,7 @@
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
+from sorus.frontends.compose.convolution import conv_transposed
 from sorus.frontends.python.known import concrete_dim
 from sorus.frontends.python.library.bounds import expect_at_least
 from sorus.frontends.python.networks.arguments import (
@@ -15,7 +16,7 @@ from sorus.frontends.python.networks.arguments import (
 )
 from sorus.frontends.python.networks.images import SIDES, Images
 from sorus.frontends.python.trace import ops
-from sorus.frontends.windows import Axis, sliding
+from sorus.frontends.windows import Axis
 from sorus.ir.graph import Value
 from sorus.ir.primitive import describe
 
@@ -115,19 +116,8 @@ def _transposed(
         message = f"{name} leaves nothing of the input ", *describe(images.value.shape)
         for length in (axis.size, size):
             expect_at_least(length, 1, ExecutionValueError, *message)
-        axes.append(axis._replace(size=size))
-
-    builder, x = ops(), images.value
-    # A wide output_padding makes room for more windows than the input has elements.
-    more = [extra // step for extra, step in zip(extras, strides, strict=True)]
-    if any(more):
-        x = builder.emit(
-            P.pad, x, builder.scalar(0, x.dtype), low=(0,) * x.rank, high=(0, 0, *more)
-        )
-    sizes = tuple(axis.size for axis in axes)
-    result = builder.emit(
-        P.conv_transpose, x, weight.value, groups=groups, sizes=sizes, **sliding(axes)
-    )
+        axes.append(axis._replace(high=axis.high - extra))
+    result = conv_transposed(ops(), images.value, weight.value, axes, groups)
     return images.result(_biased(result, bias, name, weight))
 
 
