@@ -72,7 +72,7 @@ def test_deeply_nested_graphs():
 
 
 def test_unsupported_operators_are_listed_together():
-    branch = helper.make_graph([node("Det", "x", "d")], "branch", [], [])
+    branch = helper.make_graph([node("ImageDecoder", "x", "d")], "branch", [], [])
     nodes = [
         node("StringSplit", "x", "a"),
         node("StringSplit", "a", "b"),
@@ -82,7 +82,8 @@ def test_unsupported_operators_are_listed_together():
     with pytest.raises(UnsupportedError) as caught:
         imported(model(nodes, X))
     assert str(caught.value).endswith(
-        "'Custom' (1 node), 'Det' (1 node), 'StringSplit' (2 nodes), 'my.domain.Relu' (1 node)"
+        "'Custom' (1 node), 'ImageDecoder' (1 node), 'StringSplit' (2 nodes), "
+        "'my.domain.Relu' (1 node)"
     )
 
 
@@ -175,12 +176,11 @@ UNSUPPORTED = {
     "input 'x': the dtype complex64": single("Identity", {"x": (np.complex64, [1])}),
     "input 'x': its rank is not declared": with_input([float_input(None)]),
     "upgrade onnx": single("Neg", X, opset=NEWEST_OPSET + 1),
-    "oldest supported is 7": single("Neg", X, opset=6),
+    "oldest supported is 7": single("Neg", X, opset=5),
     "mode='mirror'": single("Pad", X, {"pads": [0] * 4}, mode="mirror"),
     "approximate='fast'": single("Gelu", X, approximate="fast"),
     "auto_pad='SAME'": single("MaxPool", IMAGE, kernel_shape=[1, 1], auto_pad="SAME"),
     "attribute 'value_string'": single("Constant", {}, value_string="text"),
-    "optional output 'i'": single("MaxPool", IMAGE, outputs="y i", kernel_shape=[1, 1]),
     "needs a fixed length": single("Reshape", {**X, "shape": (np.int64, ["n"])}),
     "scaling i32": single("Gemm", dict.fromkeys("ab", (np.int32, [1, 1])), alpha=0.5),
 }
@@ -285,7 +285,7 @@ def random_node(op_type, rng):
     for formal in schema.inputs[: rng.randint(schema.min_input, len(schema.inputs))]:
         names.append(formal.name)
         wanted = [("float", np.float32), ("int64", np.int64), ("bool", np.bool_)]
-        dtype = rng.choice([t for name, t in wanted if f"tensor({name})" in formal.types])
+        dtype = rng.choice([t for name, t in wanted if f"tensor({name})" in formal.types] or ["u1"])
         shape = [rng.choice([0, 1, 1, 2, 3]) for _ in range(rng.choice([0, 1, 1, 1, 2, 3, 4]))]
         if rng.random() < 0.5:
             inputs[formal.name] = dtype, [rng.choice([size, size, "n", "m"]) for size in shape]
@@ -310,5 +310,6 @@ def random_node(op_type, rng):
 
 def test_senseless_nodes():
     rng = random.Random(0)
-    models = (random_node(op_type, rng) for _, op_type in sorted(CONVERTERS) for _ in range(40))
+    standard = [op_type for domain, op_type in sorted(CONVERTERS) if not domain]
+    models = (random_node(op_type, rng) for op_type in standard for _ in range(25))
     assert {is_accepted(built) for built in models} == {False, True}

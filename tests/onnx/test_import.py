@@ -1,9 +1,7 @@
 """The structure of an imported module, and how weights are read."""
 
-import re
 import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,7 +11,6 @@ from support.onnx_models import assert_matches, imported, model, node, normal, s
 
 from sorus.errors import ModelError
 from sorus.frontends.onnx import import_model
-from sorus.frontends.onnx.operators import CONVERTERS
 from sorus.frontends.source import ModelSource
 from sorus.ir import core, dtypes
 from sorus.ir.parser import parse
@@ -119,10 +116,3 @@ def test_file_cut_short_after_import(tmp_path):
     path.write_bytes(b"")
     with pytest.raises(ModelError, match="cut short"):
         constant_of(module)
-
-
-def test_docs_list_the_supported_operators():
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    section = page.split("## Operators\n")[1].split("\n#")[0]
-    listed = re.findall(r"`(\w+)`", "\n".join(re.findall(r"(?m)^\|.*", section)))
-    assert sorted(listed) == sorted(op_type for _, op_type in CONVERTERS)

@@ -1,87 +1,52 @@
-"""The onnx package's own test cases, for every supported operator."""
+"""The onnx package's own test cases, compiled and run through `sorus.onnx_backend`."""
 
-import re
-import warnings
+import runpy
+from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx.backend.test.case.node import collect_testcases
-from support.onnx_models import ENGINES, assert_matches
+from support.node_cases import all_cases, expected_outcome, is_plain, outcome, passing
+from support.onnx_models import assert_matches, node, normal, single
 
-from sorus.errors import UnsupportedError
-from sorus.frontends.onnx.operators import CONVERTERS
+from sorus import onnx_backend
+from sorus.errors import InputError, UnsupportedError
 
-REFUSED = re.compile(
-    r"""
-    test_cast(like)?_.*(FLOAT8|FLOAT4|INT4|INT2).*
-    | test_equal_string.* | test_identity_(sequence|opt)
-    | test_batchnorm_.*_training_mode | test_training_dropout.*
-    | test_maxpool_with_argmax_.*
-    | test_(edge|reflect|wrap)_pad | test_negative_pad_(axes|reflect|wrap)
-    | test_not_[234]d  # These declare opset 1.
-    """,
-    re.VERBOSE,
-)
-# Its expected values count the overhang of ceil_mode as padding. PyTorch and ONNX Runtime don't.
-OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-# These expect the whole operator's values, which its expansion can't give within the tolerance.
-INEXACT_EXPANSIONS = re.compile(r"test_attention_.*(bf16|fp16).*|test_logsoftmax_small_log_.*")
+SHARES = 24
 
 
-@pytest.fixture(scope="module")
-def cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = collect_testcases()
-    return [
-        case
-        for case in found
-        if all((node.domain, node.op_type) in CONVERTERS for node in case.model.graph.node)
-    ]
-
-
-def as_array(data):
-    is_proto = isinstance(data, onnx.TensorProto)
-    return onnx.numpy_helper.to_array(data) if is_proto else np.asarray(data)
-
-
-def check(load, case):
-    if REFUSED.fullmatch(case.name):
-        with pytest.raises(UnsupportedError):
-            load(case.model)
-        return
-    run = load(case.model)
-    for inputs, outputs in case.data_sets:
-        feeds = {i.name: as_array(x) for i, x in zip(case.model.graph.input, inputs, strict=True)}
-        if case.name == OVERHANG:
-            outputs = onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, feeds)
-        for actual, expected in zip(run(feeds), outputs, strict=True):
-            assert_matches(actual, as_array(expected), case.rtol, case.atol)
-
-
-def check_all(load, cases):
-    assert cases
-    for case in cases:
+@pytest.mark.parametrize("share", range(SHARES))
+def test_listed_cases_pass_and_no_other_is_wrong(share):
+    for name, case in sorted(all_cases().items())[share::SHARES]:
         try:
-            check(load, case)
-        except BaseException as error:
-            error.add_note(f"in {case.name}")
+            result = outcome(case)
+        except Exception as error:
+            error.add_note(f"in {name}")
             raise
+        assert result in ("passed", expected_outcome(name)), name
 
 
-@pytest.mark.parametrize("op_type", sorted(op_type for _, op_type in CONVERTERS))
-def test_operator(load, cases, op_type):
-    own = [
-        case
-        for case in cases
-        if "_expanded" not in case.name and case.model.graph.node[0].op_type == op_type
-    ]
-    check_all(load, own)
+def test_nine_in_ten_are_listed():
+    plain = {name for name, case in all_cases().items() if is_plain(case)}
+    assert len(plain & passing()) >= 0.9 * len(plain)
 
 
-def test_expanded_functions(cases):
-    """These are large graphs full of shape arithmetic, too many to compile in a quick suite."""
-    expanded = [c for c in cases if "_expanded" in c.name]
-    check_all(ENGINES["reference"], [c for c in expanded if not INEXACT_EXPANSIONS.match(c.name)])
+@pytest.mark.skipif(not onnx.__version__.startswith("1.24."), reason="the page is of onnx 1.24")
+def test_the_page_is_current():
+    tool = runpy.run_path(Path(__file__).parents[2] / "tools" / "onnx_table.py")
+    assert tool["PAGE"].read_text() == tool["page"](), "run python tools/onnx_table.py"
+
+
+def test_the_backend_takes_inputs_in_every_form():
+    x, source = normal(3), single("Neg", {"x": [3]})
+    prepared = onnx_backend.prepare(source, threads=1)
+    for inputs in (x, [x], {"x": x}):
+        assert_matches(prepared.run(inputs)["y"], -x)
+    assert_matches(onnx_backend.run_model(source, [x])[0], -x)
+    clip = node("Clip", ["x", "", "top"])
+    assert_matches(onnx_backend.run_node(clip, [x, np.float32(0)])[0], np.minimum(x, 0))
+    with pytest.raises(InputError, match="2 inputs were given for 'x'"):
+        prepared.run([x, x])
+    assert not onnx_backend.supports_device("TPU")
+    with pytest.raises(UnsupportedError, match="'tpu' is not supported"):
+        onnx_backend.prepare(source, "TPU")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
 
 from sorus.errors import UnsupportedError
@@ -19,6 +20,24 @@ PASSING = Path(__file__).parents[1] / "onnx" / "passing_node_cases.txt"
 _PLAIN_TYPES = {onnx.TensorProto.DataType.Value(name.upper()) for name in TYPE_NAMES.values()}
 #: Their expected values are NumPy's draws, so only dtypes and shapes are compared.
 _DRAWN = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+#: The expected values count the overhang of ceil_mode as padding. PyTorch and ONNX Runtime don't.
+_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+#: The expected values were rounded to float16 at each step of the softmax, and the tolerance is
+#: finer than that rounding.
+_ROUNDED = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
+
+
+@functools.cache
+def passing():
+    return frozenset(PASSING.read_text().split())
+
+
+def expected_outcome(name):
+    if name in passing():
+        return "passed"
+    if name in (_OVERHANG, *_ROUNDED):
+        return "differing"
+    return "drawn" if _DRAWN.fullmatch(name) else "refused"
 
 
 @functools.cache
@@ -42,21 +61,36 @@ def on_backend(model):
 
 
 def outcome(case, load=on_backend):
-    """ "passed", "drawn" or "refused". Anything else raises."""
+    """Raises unless the case is "passed", "refused", "drawn", or "differing" and yet right."""
     try:
         run = load(case.model)
     except UnsupportedError:
         return "refused"
-    is_drawn = _DRAWN.fullmatch(case.name)
+    result = "drawn" if _DRAWN.fullmatch(case.name) else "passed"
     for inputs, outputs in case.data_sets:
-        names = [info.name for info in case.model.graph.input]
-        results = run(dict(zip(names, map(_array, inputs), strict=True)))
-        for actual, expected in zip(results, map(_array, outputs), strict=True):
-            if is_drawn:
-                assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-            else:
-                assert_matches(actual, expected, _rtol(case, expected), case.atol)
-    return "drawn" if is_drawn else "passed"
+        feeds = {x.name: _array(y) for x, y in zip(case.model.graph.input, inputs, strict=True)}
+        actual, expected = run(feeds), list(map(_array, outputs))
+        if result == "drawn":
+            assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected]
+        elif case.name == _OVERHANG:
+            peer = onnxruntime.InferenceSession(case.model.SerializeToString())
+            assert_matches(actual[0], peer.run(None, feeds)[0], case.rtol, case.atol)
+            result = "differing"
+        elif case.name in _ROUNDED:
+            exact = _causal_attention(*(x.astype(float) for x in feeds.values()))
+            assert np.abs(actual[0] - exact).max() <= np.abs(expected[0] - exact).max()
+            result = (
+                "passed" if np.allclose(*actual, *expected, case.rtol, case.atol) else "differing"
+            )
+        else:
+            for pair in zip(actual, expected, strict=True):
+                assert_matches(*pair, _rtol(case, pair[1]), case.atol)
+    return result
+
+
+def _causal_attention(q, k, v):
+    weights = np.tril(np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])))
+    return weights / weights.sum(-1, keepdims=True) @ v
 
 
 def _rtol(case, expected):

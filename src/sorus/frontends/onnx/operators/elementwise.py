@@ -32,7 +32,6 @@ _DIRECT = {
     "Floor": P.floor,
     "Less": P.less,
     "LessOrEqual": P.less_equal,
-    "Log": P.log,
     "Log1p": P.log1p,
     "Mul": P.mul,
     "Neg": P.neg,
