@@ -3,6 +3,7 @@
 from sorus.ir.core import bind_size, constant, require, sizes
 from sorus.primitives.attention import attention, attention_gradient
 from sorus.primitives.bits import bitcast
+from sorus.primitives.blending import blend
 from sorus.primitives.contraction import matmul
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
 from sorus.primitives.convolution import conv, conv_filters, conv_transpose
@@ -98,6 +99,7 @@ __all__ = [
     "barrier",
     "bind_size",
     "bitcast",
+    "blend",
     "box_muller",
     "broadcast",
     "call",

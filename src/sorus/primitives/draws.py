@@ -1,22 +1,23 @@
-"""The arithmetic of random numbers. These are pure functions: a generator's state is an array.
+"""The arithmetic of random numbers. All but `nonce` are pure: a generator's state is an array.
 
 Each formula is written once, for NumPy arrays and kernel values alike, with only the operations
 that IEEE 754 defines exactly and no fused multiply-add. So every target gives the same bits.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sorus import kernel as kl
 from sorus.ir.dtypes import Array, DType, f32, f64
-from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
+from sorus.ir.primitive import Checks, Effect, Fusion, Primitive, Sample
 from sorus.ir.types import TensorType
 from sorus.primitives.shapes import implicit_broadcast
 
-_U32, _U64 = np.dtype(np.uint32), np.dtype(np.uint64)
+U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
 #: The references make about a hundred passes, so they take pieces that stay in the cache.
@@ -45,7 +46,7 @@ def _threefry(key0: Any, key1: Any, x0: Any, x1: Any, *, word: int) -> Any:
 
 def _threefry_type(checks: Checks, *inputs: TensorType, word: int) -> TensorType:
     checks.that(word in (0, 1), "the word must be 0 or 1")
-    return TensorType(_U32, implicit_broadcast(checks, *(x.shape for x in inputs)))
+    return TensorType(U32, implicit_broadcast(checks, *(x.shape for x in inputs)))
 
 
 #: One of the two words of the Threefry-2x32 block function, with 20 rounds.
@@ -53,9 +54,9 @@ threefry = Primitive(
     "threefry",
     ("key0", "key1", "counter0", "counter1"),
     _threefry_type,
-    lambda *inputs, word: _in_pieces(lambda *x: _threefry(*x, word=word), inputs, _U32),
+    lambda *inputs, word: _in_pieces(lambda *x: _threefry(*x, word=word), inputs, U32),
     attrs=("word",),
-    dtypes=frozenset({_U32}),
+    dtypes=frozenset({U32}),
     fusion=Fusion.ELEMENTWISE,
     scalar=_threefry,
     costly=True,
@@ -73,7 +74,7 @@ class _Numbers(NamedTuple):
 
 _NUMPY = _Numbers(np.ndarray.astype, np.ndarray.view, np.sqrt)
 _KERNEL = _Numbers(kl.cast, kl.bitcast, kl.sqrt)
-_FLOAT_OF: dict[DType, DType] = {_U32: f32, _U64: f64}
+_FLOAT_OF: dict[DType, DType] = {U32: f32, U64: f64}
 
 
 def _odd_series(x: Any, coefficients: Sequence[float]) -> Any:
@@ -113,4 +114,21 @@ box_muller = Primitive(
     scalar=lambda a, b: _box_muller(_KERNEL, a, b),
     costly=True,
     samples=[Sample([(3, 37), (3, 37)])],
+)
+
+
+def _nonce(*, counted: bool, counter: Iterator[int]) -> Array:
+    return np.array(next(counter) if counted else int.from_bytes(os.urandom(8)), U64)
+
+
+#: A new number each time that it runs. If `counted`, it is the next from 0 on, by one counter that
+#: all calls of a loaded program share. Otherwise it comes from the system's entropy. `counter` is
+#: not an attribute: whoever runs the module supplies it.
+nonce = Primitive(
+    "nonce",
+    (),
+    lambda checks, *, counted: TensorType(U64),
+    _nonce,
+    ("counted",),
+    effect=Effect.ORDERED,
 )

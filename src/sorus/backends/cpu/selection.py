@@ -8,19 +8,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sorus import primitives as P
-from sorus.backends.cpu import convolution, pooling
+from sorus.backends.cpu import convolution, integer_products, pooling, weight_only
 from sorus.backends.cpu.attention import launch_attention
 from sorus.backends.cpu.kernels.foreign import Foreign
+from sorus.backends.cpu.kernels.nonce import Nonce
 from sorus.backends.cpu.kernels.nonzero import Nonzero
 from sorus.backends.cpu.kernels.ordering import Argsort, Cumulative, SearchSorted
 from sorus.backends.cpu.kernels.simple import Assert, Iota, StoreSizes
-from sorus.backends.cpu.lookups import launch_gather, launch_scatter
+from sorus.backends.cpu.lookups import keeps_channels, launch_blend, launch_gather, launch_scatter
 from sorus.backends.cpu.lowering import CpuLowering, Padding
 from sorus.backends.cpu.matmul import launch_matmul
 from sorus.backends.cpu.windows import padding_of
 from sorus.errors import UnsupportedError
 from sorus.ir import dims
-from sorus.ir.dtypes import ALL, INTEGERS, DTypes, f32, f64
+from sorus.ir.dtypes import ALL, BY_SHORT_NAME, INTEGERS, DTypes, f32, f64
 from sorus.ir.graph import Node
 from sorus.ir.primitive import Fusion, Primitive
 from sorus.ir.types import CHANNEL_BLOCK, Layout
@@ -42,6 +43,12 @@ class Row(NamedTuple):
 def _nonzero(lowering: CpuLowering, node: Node, mask: View) -> View:
     result = lowering.fresh(node.output.type)
     lowering.launch("nonzero", Nonzero(), [mask], [result])
+    return result
+
+
+def _bitcast(lowering: CpuLowering, node: Node, x: View) -> View:
+    result, bits = lowering.fresh(node.output.type), BY_SHORT_NAME[f"u{8 * x.dtype.itemsize}"]
+    lowering.copy(replace(x, dtype=bits), replace(result, dtype=bits), "bitcast")
     return result
 
 
@@ -78,7 +85,7 @@ def _pad(lowering: CpuLowering, node: Node, x: View, filler: View) -> View:
     return lowering.padded(x, node.output.type.layout, filler, **node.attrs)
 
 
-def _generated(kernel: Callable[[Node], Iota | StoreSizes]) -> Callable[..., View]:
+def _generated(kernel: Callable[[Node], Iota | Nonce | StoreSizes]) -> Callable[..., View]:
     def launch(lowering: CpuLowering, node: Node) -> View:
         result = lowering.fresh(node.output.type)
         lowering.launch(node.op.name, kernel(node), [], [result])
@@ -111,7 +118,11 @@ _CHANNELS_LAST = (Layout.CHANNELS_LAST,)
 _STRIDED = (Layout.CHANNELS_LAST, Layout.PLAIN)
 
 
-def _convolution_rows(launch: Callable[..., None], gives_filters: bool = False) -> list[Row]:
+def _convolution_rows(
+    launch: Callable[..., None],
+    gives_filters: bool = False,
+    halo: Callable[[Node], Padding | None] = convolution.halo_of,
+) -> list[Row]:
     """Of the two images and the filters, two are inputs and the third is the result."""
 
     def row(
@@ -120,7 +131,7 @@ def _convolution_rows(launch: Callable[..., None], gives_filters: bool = False) 
         layouts = LayoutRule(first, second, _STRIDED)
         if gives_filters:
             layouts = LayoutRule(first, _PLAIN.gives, second)
-        return Row(_WIDE_FLOATS, layouts, launch, applies, convolution.halo_of)
+        return Row(_WIDE_FLOATS | INTEGERS, layouts, launch, applies, halo)
 
     return [
         row(_BY_CHANNEL, (), convolution.is_depthwise),
@@ -133,6 +144,13 @@ def _convolution_rows(launch: Callable[..., None], gives_filters: bool = False) 
 #: The first row that takes a node's dtype, and applies to it, wins.
 KERNELS: dict[Primitive, list[Row]] = {
     P.matmul: [Row(_WIDE_FLOATS | INTEGERS, LayoutRule(_STRIDED), launch_matmul)],
+    P.integer_matmul: [Row(INTEGERS, LayoutRule(_STRIDED), integer_products.launch_matmul)],
+    P.weight_only_matmul: [
+        Row(
+            {f32}, LayoutRule(_STRIDED), weight_only.launch_matmul, weight_only.has_constant_weights
+        )
+    ],
+    P.integer_conv: _convolution_rows(integer_products.launch_conv, halo=integer_products.halo_of),
     P.conv: _convolution_rows(convolution.launch_conv),
     P.conv_transpose: _convolution_rows(convolution.launch_transpose),
     P.conv_filters: _convolution_rows(convolution.launch_filters, gives_filters=True),
@@ -140,7 +158,14 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.unpool: [Row(ALL, FLOWS_THROUGH, pooling.launch_unpool, halo=padding_of)],
     P.attention: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],
     P.attention_gradient: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],
-    P.gather: [Row(ALL, _PLAIN, launch_gather)],
+    P.gather: [
+        Row(ALL, FLOWS_THROUGH, launch_gather, keeps_channels),
+        Row(ALL, _PLAIN, launch_gather),
+    ],
+    P.blend: [
+        Row(_WIDE_FLOATS, FLOWS_THROUGH, launch_blend, keeps_channels),
+        Row(_WIDE_FLOATS, _PLAIN, launch_blend),
+    ],
     P.scatter: [Row(ALL, _PLAIN, launch_scatter)],
     P.cumulative: [Row(ALL, _PLAIN, _along_axis(lambda node: Cumulative(node.attrs["reduction"])))],
     P.argsort: [Row(ALL, _PLAIN, _along_axis(lambda node: Argsort()))],
@@ -153,8 +178,10 @@ KERNELS: dict[Primitive, list[Row]] = {
         Row(ALL, FLOWS_THROUGH, _pad, _keeps_blocks_whole),
         Row(ALL, LayoutRule(_STRIDED, ()), _pad),
     ],
+    P.bitcast: [Row(ALL, _PLAIN, _bitcast)],
     P.nonzero: [Row(ALL, _PLAIN, _nonzero)],
     P.iota: [Row(ALL, _PLAIN, _generated(lambda node: Iota()))],
+    P.nonce: [Row(ALL, _PLAIN, _generated(lambda node: Nonce(node.attrs["counted"])))],
     P.sizes: [Row(ALL, _PLAIN, _generated(lambda node: StoreSizes(node.attrs["values"])))],
     P.assert_: [Row(ALL, _PLAIN, _assert)],
 }

@@ -1,29 +1,30 @@
-"""Activation functions, and dropout. Each passes a NaN on."""
+"""Activation functions. Each passes a NaN on, unless it is defined by a comparison that fails."""
 
 import numpy as np
 
 from sorus import primitives as P
 from sorus.errors import UnsupportedError
+from sorus.frontends.compose.terms import cast, magnitude, where
 from sorus.frontends.onnx.node_ops import NodeOps
 from sorus.frontends.onnx.registry import converts
-from sorus.ir import core
-from sorus.ir.dtypes import FLOATS, boolean
+from sorus.ir.dtypes import FLOATS, accumulator, f64
 from sorus.ir.graph import Value
+from sorus.primitives.rules import Term
 
 _GELUS = {"none": P.gelu, "tanh": P.gelu_tanh}
 
 
-def _where_negative(ops: NodeOps, x: Value, replacement: Value) -> Value:
+def _where_negative(ops: P.Ops, x: Value, replacement: Value) -> Value:
     return ops.apply(P.where, ops.apply(P.less, x, 0), replacement, x)
 
 
 @converts("Relu")
-def relu(ops: NodeOps, x: Value) -> Value:
+def relu(ops: P.Ops, x: Value) -> Value:
     return ops.apply(P.maximum, x, 0)
 
 
 @converts("LeakyRelu")
-def leaky_relu(ops: NodeOps, x: Value, *, alpha: float) -> Value:
+def leaky_relu(ops: P.Ops, x: Value, *, alpha: float) -> Value:
     return _where_negative(ops, x, ops.apply(P.mul, x, alpha))
 
 
@@ -33,7 +34,7 @@ def prelu(ops: NodeOps, x: Value, slope: Value) -> Value:
 
 
 @converts("Elu")
-def elu(ops: NodeOps, x: Value, *, alpha: float) -> Value:
+def elu(ops: P.Ops, x: Value, *, alpha: float) -> Value:
     return _where_negative(ops, x, ops.apply(P.mul, ops.apply(P.expm1, x), alpha))
 
 
@@ -50,7 +51,7 @@ def clip(ops: NodeOps, x: Value, min: Value | None = None, max: Value | None = N
 
 
 @converts("HardSigmoid")
-def hard_sigmoid(ops: NodeOps, x: Value, *, alpha: float, beta: float) -> Value:
+def hard_sigmoid(ops: P.Ops, x: Value, *, alpha: float, beta: float) -> Value:
     line = ops.apply(P.add, ops.apply(P.mul, x, alpha), beta)
     return ops.apply(P.minimum, ops.apply(P.maximum, line, 0), 1)
 
@@ -68,23 +69,54 @@ def gelu(ops: NodeOps, x: Value, *, approximate: str) -> Value:
 
 
 @converts("Softplus")
-def softplus(ops: NodeOps, x: Value) -> Value:
+def softplus(ops: P.Ops, x: Value) -> Value:
     # log(1 + exp(x)) as it stands would overflow.
     decay = ops.apply(P.exp, ops.apply(P.neg, ops.apply(P.abs_, x)))
     return ops.apply(P.add, relu(ops, x), ops.apply(P.log1p, decay))
 
 
-@converts("Dropout")
-def dropout(
-    ops: NodeOps,
-    x: Value,
-    ratio: Value | None = None,
-    training_mode: Value | None = None,
-    *,
-    seed: int = 0,
-) -> list[Value]:
-    if training_mode and core.scalar_of(training_mode) != 0:
-        raise UnsupportedError("training_mode must be a constant false")
-    if ops.output_count == 1:
-        return [x]
-    return [x, ops.broadcast(ops.scalar(1, boolean if ops.opset >= 10 else x.dtype), x.shape)]
+def _widened(ops: P.Ops, x: Value) -> Term:
+    """For a formula of several steps, whose result is rounded once."""
+    return cast(Term(ops, x), accumulator(x.dtype) if x.dtype in FLOATS else f64)
+
+
+@converts("Selu")
+def selu(ops: NodeOps, x: Value, *, alpha: float, gamma: float) -> Value:
+    return cast(Term(ops, elu(ops, _widened(ops, x).value, alpha=alpha)) * gamma, x.dtype).value
+
+
+@converts("Celu")
+def celu(ops: NodeOps, x: Value, *, alpha: float) -> Value:
+    wide = _widened(ops, x)
+    return cast(where(wide < 0, (wide / alpha).emit(P.expm1) * alpha, wide), x.dtype).value
+
+
+@converts("Softsign")
+def softsign(ops: P.Ops, x: Value) -> Value:
+    wide = _widened(ops, x)
+    return cast(wide / (1 + magnitude(wide)), x.dtype).value
+
+
+@converts("Mish")
+def mish(ops: NodeOps, x: Value) -> Value:
+    wide = _widened(ops, x)
+    return cast(wide * Term(ops, softplus(ops, wide.value)).emit(P.tanh), x.dtype).value
+
+
+@converts("Swish")
+def swish(ops: NodeOps, x: Value, *, alpha: float) -> Value:
+    wide = _widened(ops, x)
+    return cast(wide * (wide * alpha).emit(P.sigmoid), x.dtype).value
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(ops: P.Ops, x: Value, *, alpha: float) -> Value:
+    return where(_widened(ops, x) > alpha, Term(ops, x), 0).value
+
+
+@converts("Shrink")
+def shrink(ops: NodeOps, x: Value, *, bias: float, lambd: float) -> Value:
+    wide = _widened(ops, x)
+    return cast(
+        where(wide < -lambd, wide + bias, where(wide > lambd, wide - bias, 0)), x.dtype
+    ).value

@@ -1,6 +1,7 @@
 """The losses of scores for classes. They are summed in at least float32."""
 
 from sorus import primitives as P
+from sorus.frontends.compose.classification import label_losses, total
 from sorus.frontends.compose.terms import cast, differs, where
 from sorus.frontends.python.library.operands import stored
 from sorus.frontends.python.library.terms import size_as, term
@@ -36,12 +37,6 @@ class _Classes:
             weight = checked(weight, f"{name}'s weight", [self.count], input=input)
             self.weight = cast(term(ops().reshape(weight.value, self.column)), self.dtype)
 
-    def total(self, x: Term) -> Term:
-        return x.emit(P.reduce_sum, axes=(self.axis,))
-
-    def weighted(self, x: Term) -> Term:
-        return x if self.weight is None else x * self.weight
-
     def of_labels(self, logs: Term, target: Tensor, ignore_index: int, smoothing: float) -> Tensor:
         builder, input = ops(), self.input
         shape = input.dims[: self.axis] + input.dims[self.axis + 1 :]
@@ -49,37 +44,22 @@ class _Classes:
         labels = cast(term(builder.unsqueeze(target.value, [self.axis])), i64)
         counts = differs(labels, term(stored(ignore_index, i64)))
         expect_indices(array(where(counts, labels, 0).value), self.count, "a target")
-        # A comparison, where a gather would do, makes the gradient elementwise.
-        classes = builder.reshape(builder.emit(P.iota, size=self.count), self.column)
-        is_label = labels.equals(term(classes))
-        gains = self.weighted(logs)
-        losses = -self.total(where(is_label, gains, 0))
-        if smoothing:
-            share = smoothing / size_as(self.count, self.dtype)
-            losses = (1 - smoothing) * losses - share * self.total(gains)
-        mass = cast(counts, self.dtype)
-        if self.weight is not None:
-            mass = where(counts, self.total(where(is_label, self.weight, 0)), 0)
-        return self._reduced(where(counts, losses, 0), _sum(mass))
+        return self._reduced(*label_losses(logs, labels, counts, self.weight, self.axis, smoothing))
 
     def of_probabilities(self, logs: Term, target: Tensor, smoothing: float) -> Tensor:
         target = checked(target, f"{self.name}'s target of probabilities", self.input.dims)
         shares = cast(term(target.value), self.dtype)
         if smoothing:
             shares = (1 - smoothing) * shares + smoothing / size_as(self.count, self.dtype)
-        losses = -self.total(self.weighted(logs) * shares)
+        gains = logs if self.weight is None else logs * self.weight
+        losses = -(gains * shares).emit(P.reduce_sum, axes=(self.axis,))
         return self._reduced(losses, size_as(losses.value.type.size, self.dtype))
 
     def _reduced(self, losses: Term, mass: Term) -> Tensor:
         losses = term(ops().squeeze(losses.value, [self.axis]))
         if self.reduction != "none":
-            losses = _sum(losses) / mass if self.reduction == "mean" else _sum(losses)
+            losses = total(losses) / mass if self.reduction == "mean" else total(losses)
         return array_or_scalar(cast(losses, self.input.dtype).value)
-
-
-def _sum(x: Term) -> Term:
-    axes = tuple(range(x.value.rank))
-    return term(ops().squeeze(x.emit(P.reduce_sum, axes=axes).value, axes)) if axes else x
 
 
 def cross_entropy(

@@ -1,0 +1,54 @@
+"""Schemas for operators that the onnx package lacks. They are never registered with it, since its
+registry is shared with the rest of the process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from onnx import defs, helper
+
+MICROSOFT = "com.microsoft"
+
+#: By domain and operator. Each has one version.
+DECLARED: dict[tuple[str, str], Callable[[], defs.OpSchema]] = {}
+
+_Schema = defs.OpSchema
+_FLOATS = [f"tensor({name})" for name in ("float16", "bfloat16", "float", "double")]
+_CONSTRAINTS = {"T": _FLOATS, "V": _FLOATS}
+_ATTRIBUTE_TYPES = {int: _Schema.AttrType.INT, tuple: _Schema.AttrType.INTS}
+
+
+def declare(
+    op_type: str, inputs: str, outputs: str, domain: str = MICROSOFT, **attributes: Any
+) -> None:
+    """`inputs` and `outputs` are words such as `x`, `bias?` or `ids:int32?`, where `?` marks what
+    is optional. The type is `T` unless it is stated, and `T` and `V` are each any type of floats.
+    An attribute has its default, or else its type: `int` if it is required, or `tuple`."""
+
+    def build() -> defs.OpSchema:
+        return _Schema(
+            op_type,
+            domain,
+            1,
+            inputs=[*map(_parameter, inputs.split())],
+            outputs=[*map(_parameter, outputs.split())],
+            type_constraints=[(name, types, "") for name, types in _CONSTRAINTS.items()],
+            attributes=[_attribute(name, given) for name, given in attributes.items()],
+        )
+
+    DECLARED[domain, op_type] = build
+
+
+def _parameter(word: str) -> defs.OpSchema.FormalParameter:
+    name, _, kind = word.removesuffix("?").partition(":")
+    options = _Schema.FormalParameterOption
+    return _Schema.FormalParameter(
+        name,
+        f"tensor({kind})" if kind.islower() else kind or "T",
+        param_option=options.Optional if word.endswith("?") else options.Single,
+    )
+
+
+def _attribute(name: str, given: Any) -> defs.OpSchema.Attribute:
+    if isinstance(given, type):
+        return _Schema.Attribute(name, _ATTRIBUTE_TYPES[given], required=given is int)
+    return _Schema.Attribute(name, helper.make_attribute(name, given))
