@@ -27,8 +27,9 @@ INTRODUCTION = """\
 
 onnx {version} has {plain:,} node tests that use only the default domain, and only tensors of bool,
 integers or 16- to 64-bit floats. Sorus passes **{passed:,}** of them ({share:.1%}) through
-`sorus.onnx_backend`, at each test's own tolerance. Of the others, {refused} are refused, {drawn} expect
-NumPy's random draws, and {differing} [differ on purpose](onnx.md#where-runtimes-differ).
+`sorus.onnx_backend`, at each test's own tolerance. Of the others, {refused} are refused,
+{drawn} expect NumPy's random draws, and {differing}
+[differ on purpose](onnx.md#where-runtimes-differ).
 
 The tables count an operator's own tests, without those of its expansion. *Expanded* means that
 Sorus imports the function by which the standard defines it. [ONNX models](onnx.md) says what is

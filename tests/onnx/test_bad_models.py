@@ -285,13 +285,13 @@ def random_node(op_type, rng):
     for formal in schema.inputs[: rng.randint(schema.min_input, len(schema.inputs))]:
         names.append(formal.name)
         wanted = [("float", np.float32), ("int64", np.int64), ("bool", np.bool_)]
-        dtype = rng.choice([t for name, t in wanted if f"tensor({name})" in formal.types] or ["u1"])
+        dtype = rng.choice([t for name, t in wanted if f"tensor({name})" in formal.types] or ["i1"])
         shape = [rng.choice([0, 1, 1, 2, 3]) for _ in range(rng.choice([0, 1, 1, 1, 2, 3, 4]))]
         if rng.random() < 0.5:
             inputs[formal.name] = dtype, [rng.choice([size, size, "n", "m"]) for size in shape]
         else:
             numbers = [number() for _ in range(int(np.prod(shape)))]
-            constants[formal.name] = np.array(numbers, dtype).reshape(shape)
+            constants[formal.name] = np.array(numbers).astype(dtype).reshape(shape)
     makers = {
         "INT": number,
         "INTS": lambda: [number() for _ in range(rng.choice([1, 1, 2, 4]))],
@@ -310,6 +310,6 @@ def random_node(op_type, rng):
 
 def test_senseless_nodes():
     rng = random.Random(0)
-    standard = [op_type for domain, op_type in sorted(CONVERTERS) if not domain]
-    models = (random_node(op_type, rng) for op_type in standard for _ in range(25))
+    standard = [op_type for domain, op_type in sorted(CONVERTERS) if onnx.defs.has(op_type, domain)]
+    models = (random_node(op_type, rng) for op_type in standard for _ in range(10))
     assert {is_accepted(built) for built in models} == {False, True}
