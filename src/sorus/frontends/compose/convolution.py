@@ -14,6 +14,9 @@ from sorus.ir.graph import Value
 from sorus.ir.primitive import describe
 from sorus.primitives.rules import Term, apply, move_axis
 
+#: The primitive `conv_transpose` compiles a launch for each tap that lies within one stride.
+_MOST_PHASES = 256
+
 
 def window_count(ops: P.Ops, axis: Axis) -> Dim:
     room = axis.low + axis.size + axis.high
@@ -102,7 +105,8 @@ def conv_transposed(ops: P.Ops, x: Value, w: Value, axes: Sequence[Axis], groups
         more.append((high - axis.high) // axis.stride)
     none, sizes = (0,) * len(axes), tuple(axis.size for axis in inner)
     x = _zero_padded(ops, x, none, more)
-    if w.type.is_static:
+    phases = dims.product(dims.minimum(axis.stride, axis.window) for axis in axes)
+    if w.type.is_static and dims.bounds(phases)[1] <= _MOST_PHASES:
         result = ops.emit(P.conv_transpose, x, w, groups=groups, sizes=sizes, **sliding(inner))
     else:
         filters, places = _by_group(ops, x, w, groups, w.shape[0]), dims.product(x.shape[2:])

@@ -45,6 +45,7 @@ def roi_align(
         start, end = (edge * scale - 0.5 * aligned for edge in (start, end))
         length = end - start if aligned else apply(P.maximum, end - start, 1)
         extent, width = size_as(inner, size, dtype), length / count
+        room: Dim
         if samples:
             steps, room = constant(inner, samples, dtype), samples
         else:
@@ -140,4 +141,4 @@ def _pooled(
         return [Term(inner, new)]
 
     zeros = ops.broadcast(ops.scalar(0, x.dtype), (count, x.shape[1], *bins))
-    return for_loop(count, index, [Term(ops, zeros)], turn)[0].value
+    return zeros if count == 0 else for_loop(count, index, [Term(ops, zeros)], turn)[0].value

@@ -1,7 +1,5 @@
 """Resizing by interpolation, one axis at a time."""
 
-import functools
-import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -25,8 +23,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, INTEGERS, DType, accumulator, extremes, f32, f64
 from sorus.ir.graph import Value
-from sorus.ir.types import Layout
-from sorus.primitives.rules import Term, apply, move_axis
+from sorus.primitives.rules import Term, apply
 
 MODES = ("nearest", "linear", "cubic")
 #: These and the roundings have the names that ONNX gives them.
@@ -40,7 +37,6 @@ COORDINATES = (
     "tf_crop_and_resize",
 )
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-_MOST_UNROLLED = 4
 
 
 class Method(NamedTuple):
@@ -74,19 +70,16 @@ def resized(ops: P.Ops, x: Value, targets: Mapping[int, Target], method: Method)
     axes = sorted((axis for axis in axes if axis.changes), key=lambda axis: axis.urgency)
     if not axes:
         return x
-    # Feature maps lie between convolutions, which keep channels together. So do these lookups.
-    channels_last = Layout.BLOCKED.suits(x.shape) and all(axis.number > 1 for axis in axes)
-    values = Term(ops, move_axis(ops, x, 1, x.rank - 1) if channels_last else x)
+    values = Term(ops, x)
     if method.mode != "nearest":
         values = cast(values, _computed_in(x.dtype))
     for axis in axes:
-        values = axis.resample(values, axis.number - channels_last)
+        values = axis.resample(values)
     if x.dtype in INTEGERS and method.mode != "nearest":
         least, greatest = extremes(x.dtype)
         greatest = min(greatest, float(np.nextafter(greatest + 1.0, 0)))
         values = clamped(apply(P.rint, values), float(least), float(greatest))
-    result = ops.cast(values.value, x.dtype)
-    return move_axis(ops, result, x.rank - 1, 1) if channels_last else result
+    return ops.cast(values.value, x.dtype)
 
 
 def _computed_in(dtype: DType) -> DType:
@@ -102,18 +95,20 @@ class _Axis:
         shrinks = dims.typical(target.size) < dims.typical(size)
         self.urgency = (0, number) if shrinks else (1, -number)
 
-    def resample(self, x: Term, axis: int) -> Term:
+    def resample(self, x: Term) -> Term:
         problem = ExecutionValueError, f"the empty axis {self.number} can't be resized"
         self.ops.require_zero(dims.ifzero(self.size, self.target.size, 0), problem)
         sources = self._sources()
         if self.method.mode == "nearest":
-            result = taken(x, as_place(self._rounded(sources), self.size), axis)
+            result = taken(x, as_place(self._rounded(sources), self.size), self.number)
         else:
-            result = self._interpolated(x, axis, sources)
+            places, weights = self._filter(sources)
+            operands = x.value, cast(weights, x.value.dtype).value, places.value
+            result = Term(self.ops, self.ops.emit(P.blend, *operands, axis=self.number))
         if self.target.region:
             is_outside = (sources < 0) | (sources > self._real(self.size - 1))
-            is_outside = reshaped(is_outside, (self.target.size, *_ones_after(x, axis)))
-            result = where(is_outside, self.method.filler, result)
+            shape = self.target.size, *(1,) * (x.value.rank - self.number - 1)
+            result = where(reshaped(is_outside, shape), self.method.filler, result)
         return result
 
     def _real(self, size: Dim) -> Term:
@@ -154,7 +149,7 @@ class _Axis:
             return self._unscaled(places)
         centres = self._unscaled(places + 0.5)
         if kind == "tf_half_pixel_for_nn":
-            return centres
+            return where(self._scale().equals(1), places, centres)
         if kind == "half_pixel_symmetric" and self.target.scale is not None:
             return centres - 0.5 + (self._real(self.size) - self._real(count) / self._scale()) / 2
         return where(is_single, 0, centres - 0.5) if kind == "pytorch_half_pixel" else centres - 0.5
@@ -199,26 +194,3 @@ class _Axis:
             total = weights.emit(P.reduce_sum, axes=(0,))
             weights = weights / where(total.equals(0), 1, total)
         return as_place(places, self.size), weights
-
-    def _interpolated(self, x: Term, axis: int, sources: Term) -> Term:
-        ops, (places, weights) = self.ops, self._filter(sources)
-        taps, count = places.value.shape
-        weights = reshaped(cast(weights, x.value.dtype), (taps, count, *_ones_after(x, axis)))
-
-        def weighted(places: Term, weights: Term) -> Term:
-            # An axis whose scale turns out to be 1 must not spread NaN to its neighbours.
-            return where(weights.equals(0), 0, taken(x, places, axis) * weights)
-
-        if not isinstance(taps, int) or taps > _MOST_UNROLLED:
-            total = weighted(places, weights).emit(P.reduce_sum, axes=(axis,))
-            return Term(ops, ops.squeeze(total.value, [axis]))
-
-        def row(table: Term, tap: int) -> Term:
-            return Term(ops, ops.squeeze(ops.slice_axis(table.value, 0, tap, 1), [0]))
-
-        parts = (weighted(row(places, tap), row(weights, tap)) for tap in range(taps))
-        return functools.reduce(operator.add, parts)
-
-
-def _ones_after(x: Term, axis: int) -> tuple[int, ...]:
-    return (1,) * (x.value.rank - axis - 1)

@@ -99,14 +99,19 @@ class Image:
         shape = dims.product(whole[:rank]), dims.product(whole[rank:])
 
         def flat(x: Term) -> Term:
-            x = Term(ops, ops.broadcast(x.value, whole))
-            return reshaped(x, (*shape, 1) if self._by_rows else shape)
+            return reshaped(Term(ops, ops.broadcast(x.value, whole)), shape)
 
-        tap_axis = 0 if self._by_rows else 1
-        values = taken(Term(ops, self._table), reshaped(places, shape), tap_axis)
-        values = cast(values, weights.value.dtype) * flat(weights)
-        values = where(flat(is_outside), 0, values) if is_outside else values
-        result = ops.squeeze(values.emit(op, axes=(tap_axis,)).value, [tap_axis])
+        axis, dtype = 0 if self._by_rows else 1, weights.value.dtype
+        if op is P.reduce_sum and self._table.dtype == dtype and shape[0] != 1:
+            weights = where(is_outside, 0, weights) if is_outside else weights
+            tables = flat(weights).value, flat(places).value
+            result = ops.emit(P.blend, self._table, *tables, axis=axis)
+        else:
+            spread = (*shape, 1) if self._by_rows else shape
+            values = cast(taken(Term(ops, self._table), flat(places), axis), dtype)
+            values = values * reshaped(flat(weights), spread)
+            values = where(reshaped(flat(is_outside), spread), 0, values) if is_outside else values
+            result = ops.squeeze(values.emit(op, axes=(axis,)).value, [axis])
         result = result if self._by_rows else ops.swap_last_axes(result)
         return Term(ops, ops.reshape(result, (*whole[rank:], result.shape[1])))
 

@@ -134,14 +134,23 @@ def walk(
             yield located(pointers, index, spans)
         return
     *outer, inner = spans
+    for run, first, last in runs(begin, end, inner.size):
+        starts = located(pointers, run, outer)
+        for index in kl.loop(first, last):
+            yield inner.moved(starts, index)
+
+
+def runs(
+    begin: kl.Index, end: kl.Index, length: kl.Index
+) -> Iterator[tuple[kl.Index, kl.Index, kl.Index]]:
+    """Loop over the rows of `length` that the elements `begin` to `end` touch: each row's number,
+    and where they start and stop in it."""
     position = kl.Var(begin)
     with kl.forever() as leave_if:
         flat = position.value
         leave_if(flat >= end)
-        run = flat // inner.size
-        first = flat - run * inner.size
-        last = kl.lesser(first + end - flat, inner.size)
-        starts = located(pointers, run, outer)
-        for index in kl.loop(first, last):
-            yield inner.moved(starts, index)
+        run = flat // length
+        first = flat - run * length
+        last = kl.lesser(first + end - flat, length)
+        yield run, first, last
         position.value = flat + last - first

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
+from sorus.backends.cpu.kernels.indexing import is_one, runs
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import sizes_in
@@ -69,14 +70,18 @@ class Gather(Kernel):
         rows_per_task = kl.ceil_div(_TASK_ELEMENTS, inner)
 
         for task in call.tasks(kl.ceil_div(rows, rows_per_task), rows * (inner // 2 + 8)):
-            first = task * rows_per_task
-            for row in kl.loop(first, kl.lesser(first + rows_per_task, rows)):
-                index = indices[row % count * index_stride]
-                place = checked_index(call, index, self.axis, reads[0].shape[1])
-                source = table + (row // count * outer_stride + place * stride)
-                for i, active in kl.vector_loop(0, inner, lanes):
-                    elements = (source + i * inner_stride).load(lanes, active, inner_stride)
-                    (result + (row * inner + i)).store(elements, active)
+            begin = task * rows_per_task
+            end = kl.lesser(begin + rows_per_task, rows)
+            for block, first, last in (
+                [(0, begin, end)] if is_one(outer) else runs(begin, end, count)
+            ):
+                for j in kl.loop(first, last):
+                    index = indices[j * index_stride]
+                    place = checked_index(call, index, self.axis, reads[0].shape[1])
+                    source = table + block * outer_stride + place * stride
+                    for i, active in kl.vector_loop(0, inner, lanes):
+                        elements = (source + i * inner_stride).load(lanes, active, inner_stride)
+                        (result + ((block * count + j) * inner + i)).store(elements, active)
 
 
 @dataclass(frozen=True)
