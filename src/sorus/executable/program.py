@@ -54,9 +54,14 @@ class Program:
     def __init__(self, image: Image, runtime: Runtime, threads: int) -> None:
         self.interface = image.interface
         self.threads = threads
+        self._image = image
         self._runtime = runtime
         self._loaded = _Loaded(image, runtime, threads)
         self._on_arrays = self._builtin(self._table_of_arrays())
+
+    def with_threads(self, threads: int) -> "Program":
+        """The same code and weights, on another number of threads."""
+        return self if threads == self.threads else Program(self._image, self._runtime, threads)
 
     def entry(
         self,

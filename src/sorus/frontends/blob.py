@@ -67,8 +67,10 @@ class Blob(abc.ABC):
 
 
 class MemoryBlob(Blob):
-    def __init__(self, label: str, data: bytes) -> None:
+    def __init__(self, label: str, data: bytes, digest: str | None = None) -> None:
+        """`digest` stands in for that of data with parts that mean nothing."""
         super().__init__(label, len(data))
+        self._digest = digest
         self._data: bytes | None = data
 
     def _fill(self, target: memoryview, offset: int) -> None:

@@ -16,7 +16,17 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+@runtime_checkable
+class Exported(Protocol):
+    """A `torch.export.ExportedProgram`."""
+
+    def run_decompositions(self) -> object: ...
+
+
+ModelLike: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | Exported
+)
+_ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 class ModelSource:
@@ -36,9 +46,19 @@ class ModelSource:
                 name = self._hub_file.path
             self.model = FileBlob(self.label, name)
             self._path = str(Path(name).absolute())
+        elif isinstance(model, Exported):
+            from sorus.frontends.torch.archive import saved
+
+            self.label = "the given program"
+            self.model = saved(model, self.label)
         else:
             self.label = "the given model"
             self.model = MemoryBlob(self.label, _serialized(model))
+
+    @property
+    def is_pytorch(self) -> bool:
+        """A .pt2 file is a zip archive, and no ONNX model starts as one does."""
+        return self.model.read(0, min(self.model.size, 4)).tobytes() == _ZIP_SIGNATURE
 
     def external(self, location: str) -> Blob:
         """The external data file that the model calls `location`."""
@@ -106,6 +126,6 @@ def _serialized(model: bytes | bytearray | memoryview | Serializable) -> bytes:
         return model if isinstance(model, bytes) else memoryview(model).tobytes()
     except TypeError:
         raise ModelError(
-            "a model must be a path, an hf:// address, bytes or an onnx.ModelProto, "
-            f"not {type(model).__name__}"
+            "a model must be a path, an hf:// address, bytes, an onnx.ModelProto or a "
+            f"torch.export.ExportedProgram, not {type(model).__name__}"
         ) from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -91,6 +91,18 @@ class View:
         """What a kernel needs to know. Equal kernels over equal anonymous views share code."""
         return replace(self, buffer=_NOWHERE, offset=self.offset - self.fixed_offset)
 
+    def renamed(self, symbols: Mapping[str, Dim]) -> View:
+        def new(dim: Dim) -> Dim:
+            return dims.substitute(dim, symbols)
+
+        return replace(
+            self,
+            shape=tuple(map(new, self.shape)),
+            strides=tuple(map(new, self.strides)),
+            offset=new(self.offset),
+            blocks=self.blocks and self.blocks._replace(stride=new(self.blocks.stride)),
+        )
+
     def order(self) -> list[int]:
         """The axes, from the outermost in memory to the innermost."""
         return sorted(range(self.rank), key=lambda axis: -abs(dims.typical(self.strides[axis])))
@@ -127,6 +139,12 @@ class View:
             strides=with_size(self.strides, axis, self.strides[axis] * step),
             offset=self.offset + skipped,
         )
+
+    def strided(self, shape: Shape, strides: Shape, offset: Dim) -> View:
+        """A view of a vector, in units of its elements."""
+        (step,) = self.strides
+        scaled = tuple(stride * step for stride in strides)
+        return replace(self, shape=shape, strides=scaled, offset=self.offset + offset * step)
 
     def split(self, axis: int, outer: Dim, inner: Dim) -> View:
         """One axis as two. Splitting a blocked axis at its blocks leaves plain strides."""

@@ -6,10 +6,11 @@ import numpy as np
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from sorus.errors import ModelError, UnsupportedError
+from sorus.frontends.blame import blaming
 from sorus.frontends.onnx import tensors
 from sorus.frontends.onnx.catalog import Catalog, opsets_of
 from sorus.frontends.onnx.reading import by_name, read_model, text
-from sorus.frontends.onnx.scope import Scope, Shared, blaming, initializers_of
+from sorus.frontends.onnx.scope import Scope, Shared, initializers_of
 from sorus.frontends.onnx.symbols import Symbols
 from sorus.frontends.onnx.traversal import all_nodes
 from sorus.frontends.onnx.weights import weights_of
@@ -22,7 +23,7 @@ from sorus.ir.primitive import check_limits
 from sorus.ir.types import TensorType
 
 #: What exporters call a size that has no name. Two of these need not be equal.
-_PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None"})
+PLACEHOLDERS = frozenset({"", "?", "*", "-1", "None"})
 #: Functions, and loop bodies that are imported again, may add this many nodes, and more for each.
 _SPARE_NODES, _NODES_FOR_EACH = 50_000, 64
 
@@ -93,7 +94,7 @@ def input_type(name: str, info: ValueInfoProto, symbols: Symbols) -> TensorType:
         for axis, dim in enumerate(tensor.shape.dim):
             if dim.HasField("dim_value") and dim.dim_value >= 0:
                 shape.append(dim.dim_value)
-            elif dim.dim_param in _PLACEHOLDERS:
+            elif dim.dim_param in PLACEHOLDERS:
                 shape.append(symbols.fresh(f"{name}_dim{axis}"))
             else:
                 shape.append(dims.symbol(dim.dim_param))

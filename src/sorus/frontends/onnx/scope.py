@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from sorus.errors import InternalError, ModelError, SorusError, UnsupportedError
+from sorus.errors import ModelError, UnsupportedError
+from sorus.frontends.blame import blaming
 from sorus.frontends.onnx import tensors
 from sorus.frontends.onnx.catalog import Catalog, Opsets, domain_of, opsets_of
 from sorus.frontends.onnx.narrow import refuse_narrow
@@ -29,21 +29,6 @@ from sorus.ir.graph import Graph, Origin, Value
 
 #: Of subgraphs and calls of functions together.
 MAX_DEPTH = 32
-
-
-@contextlib.contextmanager
-def blaming(label: str) -> Iterator[None]:
-    """Name the part of the model that any error is about."""
-    try:
-        yield
-    except SorusError as error:
-        if str(error).startswith(label):
-            raise
-        raise type(error)(f"{label}: {error}") from None
-    except MemoryError:
-        raise ModelError(f"{label}: out of memory") from None
-    except Exception as error:
-        raise InternalError(f"{label}: importing it failed with {error!r}") from error
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import linecache
 import sys
 import threading
 import traceback
@@ -13,6 +12,7 @@ from types import FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sorus.errors import SorusError, UnsupportedError
+from sorus.frontends.blame import place
 from sorus.frontends.python.choices import Choices
 from sorus.frontends.python.containers import is_library, is_traced_package
 from sorus.ir.dims import Dim, Sym
@@ -262,11 +262,6 @@ def origin() -> Origin:
 def is_users(frame: FrameType) -> bool:
     names = frame.f_globals
     return isinstance(names, UserGlobals) and not is_traced_package(names.get("__name__"))
-
-
-def place(filename: str, line: int) -> str:
-    text = linecache.getline(filename, line).strip()
-    return f"{filename}, line {line}, in `{text}`" if text else f"{filename}, line {line}"
 
 
 def blamed(kind: type[_Error], message: str) -> _Error:

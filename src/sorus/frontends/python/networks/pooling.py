@@ -6,9 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sorus import primitives as P
-from sorus.frontends.compose.terms import cast, where
-from sorus.frontends.python.known import concrete_dim
-from sorus.frontends.python.library.terms import size_as, term
+from sorus.frontends.compose.pooling import bin_means, bin_places, even_bins
 from sorus.frontends.python.networks.arguments import (
     Ints,
     Tensor,
@@ -21,11 +19,7 @@ from sorus.frontends.python.networks.images import Images
 from sorus.frontends.python.trace import ops
 from sorus.frontends.python.tracer import array
 from sorus.frontends.windows import Axis, averaged, sliding
-from sorus.ir import dims
-from sorus.ir.dims import Dim
-from sorus.ir.dtypes import accumulator, i64
 from sorus.ir.graph import Value
-from sorus.primitives.rules import Term, apply
 
 #: None keeps the size of that axis.
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -115,32 +109,10 @@ def avg_pool2d(
     return images.result(averaged(ops(), images.value, axes, counts_pad))
 
 
-def _bins(x: Value, axis: int, count: int) -> tuple[Term, Term]:
-    """`x` with `axis` split into `count` bins of the greatest length, and which of those places
-    belong to their bin. The others repeat its last element."""
-    builder, size = ops(), x.shape[axis]
-    total, number = (
-        size_as(size, i64),
-        term(builder.unsqueeze(builder.emit(P.iota, size=count), [1])),
-    )
-    starts = apply(P.floor_div, number * total, count)
-    ends = apply(P.floor_div, (number + 1) * total + (count - 1), count)
-    places = starts + term(builder.emit(P.iota, size=dims.ceildiv(size, count) + 1))
-    bins = builder.emit(P.gather, x, apply(P.minimum, places, ends - 1).value, axis=axis)
-    inside = builder.unsqueeze((places < ends).value, range(2, 1 + x.rank - axis))
-    return term(bins), term(inside)
-
-
-def _bin_means(x: Value, axis: int, count: int) -> Value:
-    bins, inside = _bins(ops().cast(x, accumulator(x.dtype)), axis, count)
-    lengths = cast(inside, bins.value.dtype).emit(P.reduce_sum, axes=(1,))
-    means = where(inside, bins, 0).emit(P.reduce_sum, axes=(axis + 1,)) / lengths
-    return ops().squeeze(means.value, [axis + 1])
-
-
 def _bin_maxima(x: Value, axis: int, count: int) -> Value:
+    places = bin_places(ops(), x.shape[axis], count)[0].value
     # Picked by position, so that the first of equal elements takes the whole gradient.
-    bins: Tensor = array(_bins(x, axis, count)[0].value)
+    bins: Tensor = array(ops().emit(P.gather, x, places, axis=axis))
     picked: Tensor = np.take_along_axis(bins, bins.argmax(axis + 1, keepdims=True), axis + 1)
     return ops().squeeze(picked.value, [axis + 1])
 
@@ -152,23 +124,13 @@ def _adaptive(reduction: str, rank: int, input: Tensor, output_size: OutputSize)
     expect(len(wanted) == rank, f"output_size needs {rank} entries, not {output_size!r}")
     counts = {axis: integer(n, "output_size") for axis, n in enumerate(wanted, 2) if n is not None}
     images.expect_room(images.axes(ones, ones, ones, (0,) * rank))
-    if reduction == "avg" and set(counts.values()) == {1}:
-        return images.result(ops().emit(P.reduce_mean, x, axes=tuple(counts)))
-    if all(_divides(count, x.shape[axis]) for axis, count in counts.items()):
-        window = [
-            concrete_dim(size, "for a window") // counts[axis] if axis in counts else 1
-            for axis, size in enumerate(x.shape[2:], 2)
-        ]
-        axes = images.axes(window, window, ones, (0,) * rank)
-        is_max = reduction == "max"
-        return images.result(_maxima(x, axes) if is_max else averaged(ops(), x, axes, True))
+    if reduction == "avg":
+        return images.result(bin_means(ops(), x, counts))
+    if windows := even_bins(x, counts):
+        return images.result(_maxima(x, windows))
     for axis, count in reversed(counts.items()):
-        x = (_bin_maxima if reduction == "max" else _bin_means)(x, axis, count)
-    return images.result(ops().cast(x, images.value.dtype))
-
-
-def _divides(count: int, size: Dim) -> bool:
-    return isinstance(size, int) and size % count == 0
+        x = _bin_maxima(x, axis, count)
+    return images.result(x)
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:

@@ -1,0 +1,1 @@
+"""PyTorch's graphs of ATen operators to IR."""
