@@ -112,10 +112,10 @@ class Builder:
         literals = [core.literal_of(value) for value in inputs]
         known = [literal for literal in literals if literal]
         if len(known) == len(inputs):
-            return self._fold_constants(op, known, attrs, types[0])
+            return self.fold_constants(op, known, attrs, types[0])
         return self._fold_sizes(op, inputs, attrs, types[0])
 
-    def _fold_constants(
+    def fold_constants(
         self, op: Primitive, inputs: list[Literal], attrs: Mapping[str, Any], type_: TensorType
     ) -> Value | None:
         size = dims.evaluate(type_.size, {})

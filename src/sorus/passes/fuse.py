@@ -7,6 +7,7 @@ Reductions that sweep the same input share a group too, although neither reads t
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from sorus.ir.dims import Shape
 from sorus.ir.graph import Graph, Module, Node, Value, merge_origins
 from sorus.ir.primitive import Effect, Fusion
 from sorus.passes.ordering import advance, delay_reshapes
+from sorus.primitives.quantization import BYTES
 from sorus.primitives.shapes import reduced
 
 #: Beyond this, a kernel runs out of registers and LLVM's time stops being linear.
@@ -103,6 +105,7 @@ def _fuse_graph(graph: Graph) -> None:
                     group_of.update(dict.fromkeys(other.nodes, group))
                 last_sweep[value] = node
     for node in position:
+        _widen_at_reader(node, group_of, position)
         for region in node.regions:
             _fuse_graph(region)
     anchors: dict[Node, int] = {}
@@ -112,6 +115,30 @@ def _fuse_graph(graph: Graph) -> None:
         if group.loops.anchored:
             anchors[fused] = next(position[x] for x in group.nodes if x.op.fusion is Fusion.ANCHOR)
     advance(graph, position, anchors)
+
+
+def _widen_at_reader(
+    first: Node, group_of: dict[Node | None, _Group], position: Mapping[Node, int]
+) -> None:
+    """Bytes that pass from one group to another on their way to be floats, as a quantized residual
+    does, should cross as bytes. So their cast and its scaling move to the group that reads them."""
+    if first.op is not P.cast or first.inputs[0].dtype not in BYTES:
+        return
+    source, chain = group_of[first], [first]
+    while len(users := list(chain[-1].output.users)) == 1 and isinstance(users[0], Node):
+        reader, group = users[0], group_of.get(users[0])
+        if group is None or reader.op.fusion is not Fusion.ELEMENTWISE:
+            return
+        if group is not source:
+            fits = len(group.nodes) + len(chain) <= _MAX_GROUP
+            if fits and group.loops.domain == first.output.shape:
+                source.nodes = [node for node in source.nodes if node not in chain]
+                group.nodes = sorted(group.nodes + chain, key=position.__getitem__)
+                group_of.update(dict.fromkeys(chain, group))
+            return
+        if not all(x is chain[-1].output or literal_of(x) for x in reader.inputs):
+            return
+        chain.append(reader)
 
 
 def _frees_memory(group: _Group) -> bool:

@@ -1,6 +1,6 @@
 """The builder that frontends and rules use: it broadcasts, and skips what would do nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -51,17 +51,19 @@ class Ops(Builder):
         leading = tuple(1 if have == 1 else want for have, want in wanted)
         return self.broadcast(x, leading + x.shape[len(own) :])
 
-    def matmul(self, a: Value, b: Value) -> Value:
-        """NumPy's matmul, vectors included."""
+    def matmul(
+        self, a: Value, b: Value, multiply: Callable[[Value, Value], Value] | None = None
+    ) -> Value:
+        """NumPy's matmul, vectors included. `multiply` may stand in for the primitive."""
         if a.rank == 1 and b.rank > 0:
-            product = self.matmul(self.unsqueeze(a, [0]), b)
+            product = self.matmul(self.unsqueeze(a, [0]), b, multiply)
             return self.squeeze(product, [product.rank - min(b.rank, 2)])
         if b.rank == 1 and a.rank > 0:
-            return self.squeeze(self.matmul(a, self.unsqueeze(b, [1])), [a.rank - 1])
+            return self.squeeze(self.matmul(a, self.unsqueeze(b, [1]), multiply), [a.rank - 1])
         if min(a.rank, b.rank) > 2:
             batch = self.common_shape(a.shape[:-2], b.shape[:-2])
             a, b = self._stretch(a, batch, 2), self._stretch(b, batch, 2)
-        return self.emit(contraction.matmul, a, b)
+        return multiply(a, b) if multiply else self.emit(contraction.matmul, a, b)
 
     def cast(self, x: Value, dtype: DType) -> Value:
         return x if x.dtype == dtype else self.emit(elementwise.cast, x, dtype=dtype)

@@ -1,15 +1,17 @@
 """Launching a product or a reduction together with its epilogue."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sorus import primitives as P
 from sorus.backends.cpu.invocation import Kernel
 from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue
+from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType
-from sorus.schedule.formula import Term
+from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import View
 
 
@@ -40,23 +42,44 @@ def launch_with_epilogue(
             lowering.copy(computed, wanted)
 
 
+class Product(NamedTuple):
+    """A matmul or a convolution, with its axes in the order that a contraction takes."""
+
+    #: (batch..., rows..., depth...)
+    a: View
+    #: (batch..., depth..., columns)
+    b: View
+    batch_rank: int
+    #: Takes a view of the result's shape to (batch..., rows..., columns).
+    arrange: Callable[[View], View]
+    #: The axis of the result that becomes the columns. A kernel can address blocks only there.
+    column_axis: int | None = None
+
+    @property
+    def first_depth_axis(self) -> int:
+        return self.a.rank - (self.b.rank - self.batch_rank - 1)
+
+    @property
+    def rows(self) -> Dim:
+        return dims.product(self.a.shape[self.batch_rank : self.first_depth_axis])
+
+
 def contract(
     lowering: CpuLowering,
     flops: Dim,
     epilogue: Epilogue,
-    a: View,
-    panels: View,
-    arrange: Callable[[View], View],
-    column_axis: int | None = None,
+    product: Product,
+    reads: Sequence[View],
+    kernel: Callable[[Formula], Contraction] = Contraction,
 ) -> None:
-    """`arrange` takes a view of the result's shape to (batch..., rows..., columns). The kernel
-    can address blocks only along the columns."""
+    """`reads` are what the kernel takes between A and the epilogue's operands."""
 
     def addressed(view: View) -> View | None:
-        return arrange(view) if view.blocks is None or view.blocks.axis == column_axis else None
+        is_addressable = view.blocks is None or view.blocks.axis == product.column_axis
+        return product.arrange(view) if is_addressable else None
 
-    kernel = Contraction(epilogue.formula)
-    launch_with_epilogue(lowering, epilogue, kernel, [a, panels], addressed, flops)
+    reads = [product.a, *reads]
+    launch_with_epilogue(lowering, epilogue, kernel(epilogue.formula), reads, addressed, flops)
 
 
 def reduce_last_axes(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sorus import primitives as P
 from sorus.backends.cpu import winograd
-from sorus.backends.cpu.anchors import contract, reduce_last_axes, sum_of_products
+from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.filter_parts import add_parts, launch_in_parts
 from sorus.backends.cpu.kernels.filter_gradient import FilterGradient
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
@@ -74,11 +74,18 @@ def _flops(epilogue: Epilogue, w: View) -> Dim:
     return 2 * epilogue.results[0].size * dims.product(w.shape[2:])
 
 
-def _sum_each_channel(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:
-    flops, spatial = _flops(epilogue, w), w.rank - 3
+def depthwise_taps(lowering: CpuLowering, w: View) -> View:
+    """Filters of one channel each, as a view that broadcasts to the windows."""
+    spatial = w.rank - 3
     w = lowering.contiguous(w.transposed([*range(3, w.rank), 0]))
-    w = w.extended((1,) * spatial).transposed([*range(spatial, 2 * spatial + 1), *range(spatial)])
-    reduce_last_axes(lowering, flops, epilogue, sum_of_products(w.dtype), patches, w)
+    return w.extended((1,) * spatial).transposed(
+        [*range(spatial, 2 * spatial + 1), *range(spatial)]
+    )
+
+
+def _sum_each_channel(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:
+    reads = patches, depthwise_taps(lowering, w)
+    reduce_last_axes(lowering, _flops(epilogue, w), epilogue, sum_of_products(w.dtype), *reads)
 
 
 def _by_group(view: View, groups: Dim) -> View:
@@ -94,7 +101,14 @@ def _filters_last(view: View, groups: Dim) -> View:
 
 
 def _sum_across_channels(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:
-    groups, spatial, flops = w.shape[0], w.rank - 3, _flops(epilogue, w)
+    product = as_product(patches, w)
+    panels = _panels(lowering, product.b, product.rows)
+    contract(lowering, _flops(epilogue, w), epilogue, product, [panels])
+
+
+def as_product(patches: View, w: View) -> Product:
+    """Of N, C, places..., window... and groups, filters, channels, window..."""
+    groups, spatial = w.shape[0], w.rank - 3
     # Both get the axes: batch or filter, group, channel (two axes if blocked), ...
     patches, w = _by_group(patches, groups), w.transposed([1, 0, *range(2, w.rank)])
     if patches.blocks:
@@ -105,9 +119,7 @@ def _sum_across_channels(lowering: CpuLowering, epilogue: Epilogue, patches: Vie
     depth = [axis for axis in patches.order() if axis > 1 and axis not in places]
     a = patches.transposed([1, 0, *places, *depth])
     b = w.transposed([1, *(axis - spatial * (axis > first_place) for axis in depth), 0])
-    panels = _panels(lowering, b, dims.product(a.shape[1 : spatial + 2]))
-    column_axis = 1 if groups == 1 else None
-    contract(lowering, flops, epilogue, a, panels, lambda x: _filters_last(x, groups), column_axis)
+    return Product(a, b, 1, lambda x: _filters_last(x, groups), 1 if groups == 1 else None)
 
 
 def _panels(lowering: CpuLowering, b: View, rows: Dim) -> View:

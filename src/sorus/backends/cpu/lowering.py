@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.long_rows import launch_reductions
 from sorus.ir import dims
+from sorus.ir.core import literal_of
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import Array, accumulator
 from sorus.ir.graph import Node, Value
@@ -45,6 +46,14 @@ def flops_of(node: Node) -> Dim:
     return node.op.flops(*types, **node.attrs) if node.op.flops else 0
 
 
+def is_weight(value: Value, reader: Node) -> bool:
+    """Whether an input of a node is a constant, be the node in a fused body or not."""
+    body = reader.graph
+    if body and body.owner and body.owner.op is P.fused and value in body.params:
+        value = body.owner.inputs[body.params.index(value)]
+    return literal_of(value) is not None
+
+
 class CpuLowering(Lowering):
     def __init__(
         self,
@@ -58,7 +67,7 @@ class CpuLowering(Lowering):
         self._halo_of = halo_of
         #: For a result that was written inside the padding which a reader needs, the whole.
         self._halos: dict[tuple[View, Padding], View] = {}
-        self._packed: dict[tuple[View, int], View] = {}
+        self._derived: dict[Hashable, View] = {}
 
     def copy_kernel(self, view: View) -> Loops:
         return Loops(Formula.copy(view.dtype))
@@ -145,10 +154,16 @@ class CpuLowering(Lowering):
 
     def contiguous(self, view: View) -> View:
         """A row-major view. A weight is rearranged now, not at each run."""
-        read = _reader(view)
+        read = reader_of(view)
         if read is None or view.is_row_major:
             return self.row_major(view)
-        return self.weight(Literal(view.dtype, _fixed(view.shape), read))
+        return self.weight(Literal(view.dtype, fixed(view.shape), read))
+
+    def derived(self, key: Hashable, type_: TensorType, compute: Callable[[], Array]) -> View:
+        """A weight that is computed from others. It is stored once for each `key`."""
+        if key not in self._derived:
+            self._derived[key] = self.weight(Literal(type_.dtype, fixed(type_.shape), compute))
+        return self._derived[key]
 
     def panels(self, b: View, batch_rank: int, rows: Dim) -> View:
         """The right side of a product of `rows` rows, from (batch..., depth..., columns) to
@@ -157,12 +172,10 @@ class CpuLowering(Lowering):
         depth = dims.product(b.shape[batch_rank:-1])
         width = panel_width(self.target, b.dtype, columns)
         shape = (*batch, dims.ceildiv(columns, width), depth, width)
-        read = _reader(b)
+        read = reader_of(b)
         if read is not None:
-            if (b, batch_rank) not in self._packed:
-                packed = Literal(b.dtype, _fixed(shape), lambda: _pack(read(), _fixed(shape)))
-                self._packed[b, batch_rank] = self.weight(packed)
-            return self._packed[b, batch_rank]
+            packed = TensorType(b.dtype, shape)
+            return self.derived((b, batch_rank), packed, lambda: in_panels(read(), fixed(shape)))
         b = self.reshaped(b, (*batch, depth, columns))
         fits_panels = b.strides[-1] == 1 and columns % width == 0
         if fits_panels and (dims.bounds(rows)[1] <= ROWS or is_cheap_to_stride(b, -2)):
@@ -197,26 +210,39 @@ def is_cheap_to_stride(matrices: View, axis: int) -> bool:
     return is_small or max(map(abs, dims.bounds(matrices.strides[axis]))) * itemsize <= _NEAR_BYTES
 
 
-def _fixed(shape: Shape) -> list[int]:
+def uniform(numbers: Array) -> float | None:
+    """The one number in an array, if it has only one."""
+    is_uniform = numbers.size and (numbers == numbers.flat[0]).all()
+    return float(numbers.flat[0]) if is_uniform else None
+
+
+def fixed(shape: Shape) -> list[int]:
     return [dims.evaluate(dim, {}) for dim in shape]
 
 
-def _reader(view: View) -> Callable[[], Array] | None:
+def reader_of(view: View) -> Callable[[], Array] | None:
     """How to get the elements of a view of a weight, unless it repeats them."""
     literal = view.buffer.literal
     if literal is None or view.symbols or dims.typical(view.size) > literal.size:
         return None
-    strides = [stride * view.dtype.itemsize for stride in _fixed(view.strides)]
+    strides = [stride * view.dtype.itemsize for stride in fixed(view.strides)]
 
     def read() -> Array:
         elements = np.ascontiguousarray(literal.read()).ravel()[view.fixed_offset :]
         bits = elements.view(f"u{view.dtype.itemsize}")
-        return np.lib.stride_tricks.as_strided(bits, _fixed(view.shape), strides).view(view.dtype)
+        return np.lib.stride_tricks.as_strided(bits, fixed(view.shape), strides).view(view.dtype)
 
     return read
 
 
-def _pack(matrices: Array, shape: Sequence[int]) -> Array:
+def elements_of(weight: View) -> Array:
+    """Those of a whole constant."""
+    assert weight.buffer.literal is not None
+    return weight.buffer.literal.read()
+
+
+def in_panels(matrices: Array, shape: Sequence[int]) -> Array:
+    """From (batch..., depth..., columns) to `shape`: (batch..., panels, depth, width)."""
     *batch, panels, depth, width = shape
     packed = np.zeros(shape, matrices.dtype)
     for panel in range(panels):

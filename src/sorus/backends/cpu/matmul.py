@@ -1,11 +1,13 @@
 """Launching matrix products."""
 
-from sorus.backends.cpu.anchors import contract, reduce_last_axes, sum_of_products
+from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_cheap_to_stride
 from sorus.ir import dims
+from sorus.ir.dims import Shape
 from sorus.ir.graph import Node
+from sorus.primitives.shapes import aligned
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
 
@@ -13,25 +15,30 @@ from sorus.schedule.views import View
 _LEAST_DEPTH = 512
 
 
+def as_product(shape: Shape, a: View, b: View) -> Product:
+    """Where B doesn't change along a batch axis of the result, that axis is just more rows."""
+    outer = shape[:-2]
+    b = b.broadcast(aligned(b.shape, len(shape)))
+    batch = [axis for axis in range(len(outer)) if b.shape[axis] != 1]
+    order = [*batch, *(axis for axis in range(len(shape)) if axis not in batch)]
+    a = a.broadcast((*outer, *a.shape[-2:])).transposed(order)
+    b = b.transposed([*batch, *order[-2:]])
+    return Product(a, b, len(batch), lambda view: view.transposed(order))
+
+
 def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
-    *outer, rows, columns = node.output.shape
-    # Where B doesn't change along a batch axis, that axis is just more rows.
-    b_shape = (1,) * (len(outer) + 2 - b.rank) + b.shape
-    batch = [axis for axis in range(len(outer)) if b_shape[axis] != 1]
-    more_rows = [axis for axis in range(len(outer)) if axis not in batch]
-    all_rows = dims.product(outer[axis] for axis in more_rows) * rows
+    shape = node.output.shape
+    product = as_product(shape, a, b)
     # A tile gains nothing on a vector, except that it streams packed weights well.
-    if 1 in b.shape[-2:] or (all_rows == 1 and b.buffer.literal is None):
+    if 1 in b.shape[-2:] or (product.rows == 1 and b.buffer.literal is None):
         _vector_product(lowering, node, epilogue, a, b)
         return
     if _is_deep(a, b):
         _deep_product(lowering, node, epilogue, a, b)
         return
-    order = [*batch, *more_rows, len(outer), len(outer) + 1]
-    b = b.broadcast(b_shape).transposed([*batch, *order[-2:]])
-    panels = lowering.panels(b, len(batch), all_rows)
-    a = lowering.rows(a, columns).broadcast((*outer, *a.shape[-2:])).transposed(order)
-    contract(lowering, flops_of(node), epilogue, a, panels, lambda view: view.transposed(order))
+    panels = lowering.panels(product.b, product.batch_rank, product.rows)
+    product = as_product(shape, lowering.rows(a, shape[-1]), b)
+    contract(lowering, flops_of(node), epilogue, product, [panels])
 
 
 def _vector_product(

@@ -39,12 +39,14 @@ def padding_of(node: Node) -> Padding:
     return tuple(low), tuple(high)
 
 
-def padded(lowering: CpuLowering, node: Node, x: View, filler: float = 0) -> View:
-    scalar = lowering.weight(Literal.of(filler, x.dtype))
+def padded(lowering: CpuLowering, node: Node, x: View, filler: float | View = 0) -> View:
+    scalar = filler if isinstance(filler, View) else lowering.weight(Literal.of(filler, x.dtype))
     return lowering.padded(x, node.inputs[0].type.layout, scalar, *padding_of(node))
 
 
-def windows(lowering: CpuLowering, node: Node, x: View, counts: Shape, filler: float = 0) -> View:
+def windows(
+    lowering: CpuLowering, node: Node, x: View, counts: Shape, filler: float | View = 0
+) -> View:
     """The input of a convolution or a pooling as N, C, places..., window..."""
     x = padded(lowering, node, x, filler)
     steps = tuple(s * d for s, d in zip(x.strides[2:], node.attrs["dilations"], strict=True))

@@ -12,13 +12,13 @@ from sorus.backends.cpu.kernels.winograd import (
     TransformImages,
     Winograd,
     WinogradFilterGradient,
+    point_dtype,
     point_stride,
 )
 from sorus.backends.cpu.kernels.winograd_transforms import POINTS, TAPS, TILE, WINDOW
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
+from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_weight
 from sorus.backends.cpu.windows import window_of
 from sorus.ir import dims
-from sorus.ir.core import literal_of
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32
 from sorus.ir.graph import Node
@@ -33,14 +33,21 @@ _LEAST_WORK = 1 << 20
 _FEWEST_TILES, _MOST_TILES = 4 * ROWS, 8 * ROWS
 #: For the filter gradient: the most channels or filters of a task, and the tiles it sums at once.
 _MOST_CHANNELS, _CHUNK_TILES = 64, 64
+#: So many channels of a panel of integer filters stay in the cache at the points.
+_MOST_SLAB = 128
 
 
 def pays(node: Node) -> bool:
+    return node.output.dtype == f32 and suits(node)
+
+
+def suits(node: Node) -> bool:
+    """Whether it would pay, whatever the dtype."""
     attrs = node.attrs
     is_plain = attrs["strides"] == attrs["dilations"] == (1, 1) and attrs["groups"] == 1
-    if not is_plain or window_of(node) != (WINDOW, WINDOW) or node.output.dtype != f32:
+    if not is_plain or window_of(node) != (WINDOW, WINDOW):
         return False
-    are_blocked = all(Layout.BLOCKED.suits(x.shape) for x in (*node.inputs, node.output))
+    are_blocked = all(Layout.BLOCKED.suits(x.shape) for x in (*node.inputs[:2], node.output))
     return are_blocked and _is_cheaper(node)
 
 
@@ -51,7 +58,9 @@ def _is_cheaper(node: Node) -> bool:
     pairs = dims.typical(filters * channels)
     direct = count * height * width * TAPS * pairs
     transforms = tiles * dims.typical(filters + channels) * _TILE_COST + pairs * _FILTER_COST
-    return direct >= _LEAST_WORK and max(tiles, ROWS) * POINTS * pairs + transforms < 0.8 * direct
+    # Only sums of floats take so long that a short tile can't keep the multipliers busy.
+    rows = max(tiles, ROWS) if node.output.dtype == f32 else tiles
+    return direct >= _LEAST_WORK and rows * POINTS * pairs + transforms < 0.8 * direct
 
 
 def _places(node: Node) -> Shape:
@@ -63,10 +72,7 @@ def _places(node: Node) -> Shape:
 def _expected_shape(node: Node) -> list[int]:
     """Fixed weights mean inference, where a batch of any size is most often one image."""
     count, *sizes = _places(node)
-    weights, body = node.inputs[1], node.graph
-    if body and body.owner and weights in body.params:
-        weights = body.owner.inputs[body.params.index(weights)]
-    if literal_of(weights) and not isinstance(count, int):
+    if is_weight(node.inputs[1], node) and not isinstance(count, int):
         count = 1
     return [dims.typical(size) for size in (count, *sizes)]
 
@@ -81,6 +87,10 @@ def _even_block(node: Node, most: int, multiple: int) -> int:
     return -(-tiles // (blocks * multiple)) * multiple
 
 
+def _slab(channels: int) -> int:
+    return max(n for n in range(CHANNEL_BLOCK, _MOST_SLAB + 1, CHANNEL_BLOCK) if channels % n == 0)
+
+
 def _channels_last(view: View) -> View | None:
     return view.transposed([0, 2, 3, 1]) if view.blocks is None or view.blocks.axis == 1 else None
 
@@ -92,7 +102,7 @@ def _images(lowering: CpuLowering, x: View) -> View:
     return x.transposed([0, 2, 3, 1])
 
 
-def _width(lowering: CpuLowering, filters: int) -> int:
+def width_for(lowering: CpuLowering, filters: int) -> int:
     return math.gcd(panel_width(lowering.target, f32, _MOST_CHANNELS), filters)
 
 
@@ -111,28 +121,37 @@ def _filters(lowering: CpuLowering, w: View, is_transposed: bool, width: int) ->
 def launch_conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, w: View) -> None:
     """A convolution, or its transpose: the same with the window turned around."""
     is_transposed = node.op is P.conv_transpose
+    width = width_for(lowering, dims.typical(node.output.shape[1]))
+    launch_panels(lowering, node, epilogue, x, _filters(lowering, w, is_transposed, width))
+
+
+def launch_panels(
+    lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, w: View, zero_point: int = 0
+) -> None:
+    """As `launch_conv`, with the filters in panels."""
+    is_transposed, dtype = node.op is P.conv_transpose, point_dtype(x.dtype)
     low = tuple(WINDOW - 1 - n if is_transposed else n for n in node.attrs["low"])
-    filters, channels = dims.typical(node.output.shape[1]), dims.typical(w.shape[not is_transposed])
-    width = _width(lowering, filters)
-    x, w = _images(lowering, x), _filters(lowering, w, is_transposed, width)
+    filters = dims.typical(node.output.shape[1])
+    channels = dims.typical(node.inputs[1].shape[not is_transposed])
+    x, width = _images(lowering, x), width_for(lowering, filters)
 
     def transformed(rows: Dim, elements: int) -> View:
-        return lowering.fresh(TensorType(f32, (rows, POINTS * point_stride(elements))))
+        return lowering.fresh(TensorType(dtype, (rows, POINTS * point_stride(elements, dtype))))
 
     if _expected_tiles(node) >= filters:
         # A block of tiles takes half of the second-level cache.
-        fitting = lowering.target.l2_bytes // 2 // (POINTS * channels * f32.itemsize)
+        fitting = lowering.target.l2_bytes // 2 // (POINTS * channels * dtype.itemsize)
         most = min(max(fitting // ROWS * ROWS, _FEWEST_TILES), _MOST_TILES)
-        tiling = Tiling(_places(node), low, _even_block(node, most, ROWS))
+        tiling = Tiling(_places(node), low, _even_block(node, most, ROWS), zero_point)
         points = transformed(filters // width, channels * width)
         lowering.launch("winograd_filters", TransformFilters(is_transposed), [w], [points])
-        reads = x, points
+        reads, slab = (x, points), channels
     else:
-        tiling = Tiling(_places(node), low, _even_block(node, _MOST_TILES, ROWS))
+        tiling = Tiling(_places(node), low, _even_block(node, _MOST_TILES, ROWS), zero_point)
         points = transformed(tiling.blocks, tiling.block * channels)
         lowering.launch("winograd_images", TransformImages(tiling), [x], [points])
-        reads = points, w
-    kernel = Winograd(epilogue.formula, tiling, channels, width, is_transposed)
+        reads, slab = (points, w), channels if dtype == f32 else _slab(channels)
+    kernel = Winograd(epilogue.formula, tiling, channels, width, is_transposed, slab)
     launch_with_epilogue(lowering, epilogue, kernel, reads, _channels_last, flops_of(node))
 
 
@@ -143,7 +162,7 @@ def launch_filters(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: Vie
         for size in (all_filters, all_channels)
     )
     tiling = Tiling(_places(node), node.attrs["low"], _even_block(node, _CHUNK_TILES, 1))
-    width = _width(lowering, filters)
+    width = width_for(lowering, filters)
     launch_in_parts(
         lowering,
         node,

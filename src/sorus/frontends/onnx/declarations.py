@@ -12,8 +12,19 @@ MICROSOFT = "com.microsoft"
 DECLARED: dict[tuple[str, str], Callable[[], defs.OpSchema]] = {}
 
 _Schema = defs.OpSchema
-_FLOATS = [f"tensor({name})" for name in ("float16", "bfloat16", "float", "double")]
-_CONSTRAINTS = {"T": _FLOATS, "V": _FLOATS}
+_FLOATS, _BYTES = "float16 bfloat16 float double", "int8 uint8"
+_KINDS = {
+    "T": _FLOATS,
+    "V": _FLOATS,
+    "Q": _BYTES,
+    "R": _BYTES,
+    "CODE": f"{_BYTES} int16 uint16 int32",
+    "INDEX": "int32 int64",
+    "ANY": f"{_FLOATS} {_BYTES}",
+}
+_CONSTRAINTS = {
+    kind: [f"tensor({name})" for name in names.split()] for kind, names in _KINDS.items()
+}
 _ATTRIBUTE_TYPES = {int: _Schema.AttrType.INT, tuple: _Schema.AttrType.INTS}
 
 
@@ -21,7 +32,8 @@ def declare(
     op_type: str, inputs: str, outputs: str, domain: str = MICROSOFT, **attributes: Any
 ) -> None:
     """`inputs` and `outputs` are words such as `x`, `bias?` or `ids:int32?`, where `?` marks what
-    is optional. The type is `T` unless it is stated, and `T` and `V` are each any type of floats.
+    is optional, and `*` any number of any types. The type is `T` unless it is stated, and one in
+    capitals is any of its `_KINDS`.
     An attribute has its default, or else its type: `int` if it is required, or `tuple`."""
 
     def build() -> defs.OpSchema:
@@ -39,12 +51,13 @@ def declare(
 
 
 def _parameter(word: str) -> defs.OpSchema.FormalParameter:
-    name, _, kind = word.removesuffix("?").partition(":")
+    name, _, kind = word.rstrip("?*").partition(":")
     options = _Schema.FormalParameterOption
     return _Schema.FormalParameter(
         name,
         f"tensor({kind})" if kind.islower() else kind or "T",
-        param_option=options.Optional if word.endswith("?") else options.Single,
+        param_option={"?": options.Optional, "*": options.Variadic}.get(word[-1], options.Single),
+        is_homogeneous=not word.endswith("*"),
     )
 
 

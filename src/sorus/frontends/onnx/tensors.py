@@ -1,12 +1,14 @@
 """ONNX data types to dtypes, and tensors to literals that are read when they are needed."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from sorus.errors import ModelError, UnsupportedError
 from sorus.frontends.onnx import wire
+from sorus.frontends.onnx.narrow import NARROW_TYPES, NarrowLiteral, unpacked
 from sorus.frontends.onnx.reading import text
 from sorus.frontends.source import Blob, ModelSource
 from sorus.ir import dtypes
@@ -37,14 +39,20 @@ def dtype_of(data_type: int) -> DType:
 
 def literal_of(tensor: TensorProto, source: ModelSource) -> Literal:
     """Everything is checked now, so that a later read can only fail if the file changes."""
-    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+    (dtype, bits), shape = _element_of(tensor), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise ModelError(f"the shape {list(shape)} has a negative size")
     type_ = TensorType(dtype, shape)
     check_limits(type_)
     if tensor.HasField("segment"):
         raise UnsupportedError("a tensor in segments is not supported")
-    needed = math.prod(shape) * dtype.itemsize
+    needed = _byte_count(tensor)
+
+    def literal(read: Callable[[], Array]) -> Literal:
+        if bits >= 8:
+            return Literal(dtype, shape, lambda: _decoded(read(), dtype))
+        count = math.prod(shape)
+        return NarrowLiteral(dtype, shape, lambda: unpacked(read(), dtype, bits)[:count], bits)
 
     def check_length(length: int) -> None:
         if length != needed:
@@ -54,11 +62,19 @@ def literal_of(tensor: TensorProto, source: ModelSource) -> Literal:
         blob, offset, length = place
         check_length(length)
         blob.check_range(offset, length)
-        return Literal(dtype, shape, lambda: _decoded(blob.read(offset, length), dtype))
+        return literal(lambda: blob.read(offset, length))
     raw_data = tensor.raw_data
     data = np.frombuffer(raw_data, np.uint8) if raw_data else _listed_bytes(tensor, dtype)
     check_length(data.size)
-    return Literal.of(_decoded(data, dtype).reshape(shape))
+    return literal(lambda: data)
+
+
+def _element_of(tensor: TensorProto) -> tuple[DType, int]:
+    """The dtype that holds an element, and the bits that it takes in the file."""
+    if tensor.data_type in NARROW_TYPES:
+        return NARROW_TYPES[tensor.data_type]
+    dtype = dtype_of(tensor.data_type)
+    return dtype, 8 * dtype.itemsize
 
 
 def stored_range(tensor: TensorProto, source: ModelSource) -> tuple[Blob, int, int] | None:
@@ -101,4 +117,4 @@ def _external_range(tensor: TensorProto, source: ModelSource) -> tuple[Blob, int
 
 
 def _byte_count(tensor: TensorProto) -> int:
-    return math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
+    return -(-math.prod(tensor.dims) * _element_of(tensor)[1] // 8)

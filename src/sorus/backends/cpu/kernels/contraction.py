@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
@@ -23,14 +24,60 @@ from sorus.backends.cpu.kernels.tiles import (
     row_tiles,
 )
 from sorus.ir import dims
+from sorus.ir.dims import Dim
+from sorus.ir.dtypes import DType
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
 
 #: An operand of this size stays in the first-level cache, however it is laid out.
 CACHED_BYTES = 32 * 1024
-#: A block of rows is multiplied by one panel after another. Fewer rows than this would not repay
-#: the fetching of a panel, and more would make tasks too coarse to balance.
-_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 16 * ROWS, 40 * ROWS
+#: A block of rows is multiplied by one panel after another. More rows than this would make tasks
+#: too coarse to balance.
+_MAX_BLOCK_ROWS = 40 * ROWS
+
+#: Where a tile's share of the next panel starts, and the number of tiles. None if it is cached.
+Upcoming: TypeAlias = tuple[kl.Ptr, kl.Index] | None
+
+
+class Block(NamedTuple):
+    """A task: some rows of A times one panel of B."""
+
+    #: Tasks with the same number have the same rows.
+    number: kl.Index
+    row_count: kl.Index
+    #: The tile that starts at a row of the block.
+    rows_at: Callable[[kl.Index], Rows]
+    panel_number: kl.Index
+    panel: kl.Ptr
+    scratch: kl.Ptr
+
+
+class Multiplier:
+    """How a contraction gets its sums. This one multiplies both operands as they lie."""
+
+    #: A block of fewer rows would not repay the fetching of a panel.
+    least_rows = 16 * ROWS
+
+    def __init__(self, call: Invocation, b: View) -> None:
+        self.width = dims.typical(b.shape[-1])
+        self.panel_stride = call.size(b.strides[-2])
+
+    def row_bytes(self, depth: Dim, dtype: DType) -> Dim:
+        """What a row of A takes in the cache."""
+        return depth * dtype.itemsize
+
+    def scratch(self, rows: Dim) -> tuple[DType, Dim]:
+        """The array that it needs for blocks of so many rows."""
+        return kl.u8, 0
+
+    def begin(self, block: Block) -> None:
+        """Prepare what the tiles of a task share."""
+
+    def multiply(
+        self, block: Block, first: kl.Index, count: kl.Index, sums: kl.Ptr, upcoming: Upcoming
+    ) -> None:
+        left, width = block.rows_at(first), self.width
+        multiply_tile(left, count, block.panel, self.panel_stride, width, sums, width, upcoming)
 
 
 @dataclass(frozen=True)
@@ -40,76 +87,91 @@ class Contraction(Kernel):
 
     #: Its operand 0 is the product.
     epilogue: Formula
+    #: How many of the reads are for the multiplier.
+    factors: ClassVar[int] = 2
 
     @property
     def symbols(self) -> frozenset[str]:
         return self.epilogue.symbols
 
+    def multiplier(self, call: Invocation, operands: Sequence[View]) -> Multiplier:
+        return Multiplier(call, operands[1])
+
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
-        a, b, *extras = reads
-        size = call.size
-        batch_rank, row_end = b.rank - 3, writes[0].rank - 1
-        batches = spans_of(axes_of([*reads, *writes], range(batch_rank)), call.size)
-        panels, depth, width = size(b.shape[-3]), size(b.shape[-2]), dims.typical(b.shape[-1])
-        next_panel, panel_stride = size(b.strides[-3]), size(b.strides[-2])
-        rows = size(dims.product(a.shape[batch_rank:row_end]))
+        (a, b), extras, size = reads[:2], reads[self.factors :], call.size
+        multiplier = self.multiplier(call, reads[: self.factors])
+        batch_rank, row_end, width = b.rank - 3, writes[0].rank - 1, multiplier.width
+        batches = spans_of(axes_of([a, b, *extras, *writes], range(batch_rank)), size)
+        pointers = [*call.pointers[:2], *call.pointers[self.factors :]]
+        panels, steps, next_panel = map(size, (*b.shape[-3:-1], b.strides[-3]))
+        all_rows = dims.product(a.shape[batch_rank:row_end])
+
+        # Half of the second-level cache holds a block of A, and the panels stream through the rest.
+        row_bytes = multiplier.row_bytes(dims.product(a.shape[row_end:]), a.dtype)
+        fitting = (
+            dims.floordiv(kl.target().l2_bytes // 2, dims.maximum(row_bytes, 1)) // ROWS * ROWS
+        )
+        most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), _MAX_BLOCK_ROWS)
+        rows = size(all_rows)
+        block_rows = kl.ceil_div(kl.ceil_div(rows, kl.ceil_div(rows, size(most))), ROWS) * ROWS
+        blocks = kl.ceil_div(rows, block_rows)
+        tasks = count_of(batches) * blocks * panels
+        cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
 
         *outer, inner = merged_axes(axes_of([a], range(row_end, a.rank))) or [Axis(1, (1,))]
-        segments, segment_count = _segment_offsets(call, outer)
-        length, stride = size(inner.size), size(inner.strides[0])
+        wanted = multiplier.scratch(dims.minimum(all_rows, most))
+        segments, segment_count, scratch = _segments_and_scratch(call, outer, wanted)
+        depth = segments, segment_count, size(inner.size), size(inner.strides[0])
         row_offsets = _RowOffsets(call, [a, *extras, *writes], range(batch_rank, row_end))
         epilogue = TileEpilogue(call, self.epilogue, extras, writes, width)
         sums = kl.stack(self.epilogue.terms[0].dtype, ROWS * width)
 
-        # Half of the second-level cache holds a block of A, and the panels stream through the rest.
-        fitting = kl.target().l2_bytes // 2 // (kl.greater(depth, 1) * a.dtype.itemsize)
-        most = kl.lesser(kl.greater(fitting // ROWS * ROWS, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS)
-        block_rows = kl.ceil_div(kl.ceil_div(rows, kl.ceil_div(rows, most)), ROWS) * ROWS
-        blocks = kl.ceil_div(rows, block_rows)
-        tasks = count_of(batches) * blocks * panels
-        cycles = count_of(batches) * panels * (rows + ROWS) * (depth + 8)
-
         b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
-        streams = b.strides[-2] == width and dims.bounds(b_bytes)[1] > CACHED_BYTES
+        streams = b.strides[-2] == b.shape[-1] and dims.bounds(b_bytes)[1] > CACHED_BYTES
 
-        for task in call.tasks(tasks, cycles):
-            batch, block, panel = unravel(task, [count_of(batches), blocks, panels])
-            a_start, b_start, *others = located(call.pointers, batch, batches)
-            first_row = block * block_rows
+        def run(batch: kl.Index, number: kl.Index, panel: kl.Index) -> None:
+            a_start, b_start, *others = located(pointers, batch, batches)
+            first_row = number * block_rows
             row_count = kl.lesser(rows - first_row, block_rows)
             row_offsets.tabulate(first_row, row_count)
+            block = Block(
+                batch * blocks + number,
+                row_count,
+                lambda first: Rows(*row_offsets.of_a(a_start, first_row, first), *depth),
+                panel,
+                b_start + panel * next_panel,
+                scratch,
+            )
+            multiplier.begin(block)
             tiles = kl.ceil_div(row_count, ROWS)
             following = b_start + (panel + 1) % panels * next_panel if streams else b_start
-            share = depth * width // tiles if streams else 0
+            share = steps * size(b.shape[-1]) // tiles if streams else 0
             for tile, first, count in row_tiles(row_count):
-                base, rows_of_tile = row_offsets.of_a(a_start, first_row, first)
-                left = Rows(base, rows_of_tile, segments, segment_count, length, stride)
                 offset = row_offsets.reader(first_row, first)
                 epilogue.prefetch(others, offset, count, panel)
-                multiply_tile(
-                    left,
-                    count,
-                    b_start + panel * next_panel,
-                    panel_stride,
-                    width,
-                    sums,
-                    width,
-                    (following + tile * share, tiles) if streams else None,
-                )
+                upcoming = (following + tile * share, tiles) if streams else None
+                multiplier.multiply(block, first, count, sums, upcoming)
                 epilogue.apply(sums, others, offset, count, panel, panels)
 
+        for task in call.tasks(tasks, cycles):
+            run(*unravel(task, [count_of(batches), blocks, panels]))
 
-def _segment_offsets(call: Invocation, axes: Sequence[Axis]) -> tuple[kl.Ptr, kl.Index]:
+
+def _segments_and_scratch(
+    call: Invocation, axes: Sequence[Axis], wanted: tuple[DType, Dim]
+) -> tuple[kl.Ptr, kl.Index, kl.Ptr]:
+    """The offsets of a row's segments, their number, and the array that is `wanted`."""
     spans = spans_of(axes, call.size)
     count = count_of(spans)
     if all(isinstance(n, int) for span in spans for n in (span.size, *span.strides)):
         assert isinstance(count, int)
         offsets = [offset_of(segment, spans) for segment in range(count)]
-        return kl.table([offset for offset in offsets if isinstance(offset, int)]), count
-    (table,) = call.scratch((kl.i64, dims.product(axis.size for axis in axes)))
+        (scratch,) = call.scratch(wanted) if wanted[1] != 0 else [kl.pointer_at(0, wanted[0])]
+        return kl.table([offset for offset in offsets if isinstance(offset, int)]), count, scratch
+    table, scratch = call.scratch((kl.i64, dims.product(axis.size for axis in axes)), wanted)
     for segment in kl.loop(count):
         table[segment] = offset_of(segment, spans)
-    return table, count
+    return table, count, scratch
 
 
 class _RowOffsets:

@@ -119,7 +119,7 @@ def accumulate_tile(
 
 
 @dataclass(frozen=True)
-class _Tile(abc.ABC):
+class Tile(abc.ABC):
     """A function for each number of rows."""
 
     dtype: DType
@@ -152,17 +152,19 @@ class _Tile(abc.ABC):
         return module.once((self, rows), define)
 
 
-class _Sums:
+class Sums:
     """The registers of a tile."""
 
-    def __init__(self, tile: _Tile, rows: int) -> None:
+    def __init__(self, tile: Tile, rows: int) -> None:
         self.lanes = kl.target().lanes(tile.dtype)
         self.columns = range(0, tile.width, self.lanes)
         zero = kl.const(0, tile.dtype, self.lanes)
         self.rows = [[kl.Var(zero) for _ in self.columns] for _ in range(rows)]
 
     def add_product(self, lefts: Sequence[kl.Ptr], rights: kl.Ptr) -> None:
-        vectors = [(rights + column).load(self.lanes) for column in self.columns]
+        self.add(lefts, [(rights + column).load(self.lanes) for column in self.columns])
+
+    def add(self, lefts: Sequence[kl.Ptr], vectors: Sequence[kl.Val]) -> None:
         for left, totals in zip(lefts, self.rows, strict=True):
             factor = kl.splat(left[0], self.lanes)
             for total, vector in zip(totals, vectors, strict=True):
@@ -176,7 +178,7 @@ class _Sums:
 
 
 @dataclass(frozen=True)
-class _ColumnTile(_Tile):
+class _ColumnTile(Tile):
     panel_stride: int
 
     @property
@@ -187,7 +189,7 @@ class _ColumnTile(_Tile):
     def write(self, rows: int, parameters: Sequence[Any]) -> None:
         base, row_offsets, steps, depth, panel, result, adds = parameters
         starts = [base + row_offsets[row] for row in range(rows)]
-        sums = _Sums(self, rows)
+        sums = Sums(self, rows)
         for line in range(0, rows * self.width, kl.CACHE_LINE // self.dtype.itemsize):
             (result + line).prefetch()
         unrolled = depth - depth % _UNROLL
@@ -207,7 +209,7 @@ class _ColumnTile(_Tile):
 
 
 @dataclass(frozen=True)
-class _RowTile(_Tile):
+class _RowTile(Tile):
     """What is fixed in a tile's code. Little is, so a whole model needs only a few versions."""
 
     #: A tile that streams is unrolled and prefetches, and its operands are contiguous. The other
@@ -226,7 +228,7 @@ class _RowTile(_Tile):
         panel, panel_stride, result, result_stride, ahead, ahead_step = parameters[6:]
         a_stride, panel_stride = (1, self.width) if self.streams else (a.stride, panel_stride)
         starts = [a.base + a.rows[row] for row in range(rows)]
-        sums = _Sums(self, rows)
+        sums = Sums(self, rows)
         in_panel, fetched = kl.Var(0), kl.Var(0)
 
         def accumulate(position: kl.Index, steps: int) -> None:

@@ -3,12 +3,13 @@
 At the points, images take 2.25 times their size and filters 4 times. So only the smaller of the two
 is transformed by a launch of its own. The other is transformed piece by piece, into scratch memory.
 
-Images are blocked, and seen as (N, H, W, C). Tiles are counted through the whole batch.
+Images are blocked, and seen as (N, H, W, C). Tiles are counted through the whole batch. Bytes
+become i16 at the points, where their filters interleave the channels that one `dot` takes.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sorus import kernel as kl
@@ -16,6 +17,7 @@ from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.epilogue import TileEpilogue, column_offset
 from sorus.backends.cpu.kernels.filter_gradient import FilterResults, share_of
 from sorus.backends.cpu.kernels.indexing import scaled, unravel
+from sorus.backends.cpu.kernels.integer_contraction import multiply_integers
 from sorus.backends.cpu.kernels.tiles import (
     ROWS,
     Rows,
@@ -36,7 +38,7 @@ from sorus.backends.cpu.kernels.winograd_transforms import (
 )
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
-from sorus.ir.dtypes import f32
+from sorus.ir.dtypes import DType, f32, i16
 from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
@@ -45,10 +47,19 @@ from sorus.schedule.views import View
 TRANSFORM_CYCLES = 200
 
 
-def point_stride(elements: int) -> int:
+def point_dtype(dtype: DType) -> DType:
+    return f32 if dtype == f32 else i16
+
+
+def _run_length(channels: int, dtype: DType) -> int:
+    """How many of a tile's channels lie side by side at a point."""
+    return CHANNEL_BLOCK if dtype == f32 else channels
+
+
+def point_stride(elements: int, dtype: DType = f32) -> int:
     """From one point's matrix to the next: an odd number of cache lines, since a transform touches
     all of the matrices at once, and they must not share a set."""
-    line = kl.CACHE_LINE // f32.itemsize
+    line = kl.CACHE_LINE // dtype.itemsize
     return (-(-elements // line) | 1) * line
 
 
@@ -64,6 +75,7 @@ class Tiling(NamedTuple):
     #: The padding before the image's rows and columns. A negative amount crops.
     low: Shape
     block: int
+    zero_point: int = 0
 
     @property
     def grid(self) -> Shape:
@@ -110,8 +122,8 @@ class Tiling(NamedTuple):
                 row, column = row - above, column - before
                 corner = plane + sum(map(scaled, (number, row, column), strides))
                 inside = (-row, height - row), (-column, length - column)
-                stride = point_stride(self.block * channels[1])
-                transform_patch(side, corner, strides[1], *inside, panel + tile * width, stride)
+                result = panel + tile * width, point_stride(self.block * channels[1], points.dtype)
+                transform_patch(side, corner, strides[1], *inside, *result, self.zero_point)
 
 
 def _transform_panel(
@@ -122,8 +134,17 @@ def _transform_panel(
     next_panel, next_filter, next_channel, next_tap = map(_fixed, filters.strides)
     for channel in kl.loop(channels):
         source = start + (panel * next_panel + channel * next_channel)
-        destination, stride = points + channel * width, point_stride(channels * width)
+        destination, stride = points + channel * width, point_stride(channels * width, points.dtype)
         transform_filters(source, (next_filter, next_tap), flipped, destination, stride, width)
+
+
+def _in_slabs(filters: View, slabs: int) -> View:
+    """Each slab of channels as a panel of its own. There are several only if panels are dense."""
+    if slabs == 1:
+        return filters
+    panels, width, channels, taps = filters.shape
+    strides = (channels // slabs * width * taps, *filters.strides[1:])
+    return replace(filters, shape=(panels * slabs, width, channels // slabs, taps), strides=strides)
 
 
 @dataclass(frozen=True)
@@ -158,7 +179,8 @@ class TransformImages(Kernel):
             first = block * tiling.block
             own = first, kl.lesser(tiles - first, tiling.block)
             points = result + block * _fixed(writes[0].shape[1])
-            tiling.transform(call, SIDE, (x, source), own, (0, channels), points)
+            run = _run_length(channels, points.dtype)
+            tiling.transform(call, SIDE, (x, source), own, (0, channels), points, run)
 
 
 @dataclass(frozen=True)
@@ -171,6 +193,8 @@ class Winograd(Kernel):
     channels: int
     width: int
     flipped: bool
+    #: How many channels of the filters are at the points at once. For floats, it is all.
+    slab: int
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -181,15 +205,19 @@ class Winograd(Kernel):
         tiling, channels, width = self.tiling, self.channels, self.width
         tiles, blocks = call.size(tiling.tiles), call.size(tiling.blocks)
         panels = _fixed(writes[0].shape[-1]) // width
-        x_stride, w_stride = point_stride(tiling.block * channels), point_stride(channels * width)
+        dtype, sum_dtype = point_dtype(x.dtype), self.epilogue.terms[0].dtype
+        x_stride = point_stride(tiling.block * channels, dtype)
+        w_stride, slabs = point_stride(self.slab * width, dtype), channels // self.slab
+        run = _run_length(channels, dtype)
         product_stride = point_stride(tiling.block * width)
         takes_images = w.rank == 2
         own, products = call.scratch(
-            (f32, POINTS * (x_stride if takes_images else w_stride)), (f32, POINTS * product_stride)
+            (dtype, POINTS * (x_stride if takes_images else w_stride)),
+            (sum_dtype, POINTS * product_stride),
         )
-        segments = kl.table(range(0, channels * tiling.block, tiling.block * CHANNEL_BLOCK))
+        segments = kl.table(range(0, channels * tiling.block, tiling.block * run))
         epilogue = TileEpilogue(call, self.epilogue, extras, writes, width)
-        square, held = kl.stack(f32, TILE**2 * width), kl.Var(-1)
+        square, held = kl.stack(sum_dtype, TILE**2 * width), kl.Var(-1)
 
         for task in call.tasks(blocks * panels, tiles * panels * channels * POINTS):
             # Neighbouring tasks share the operand that they have to transform.
@@ -204,23 +232,45 @@ class Winograd(Kernel):
                 with kl.when(held.value != block):
                     held.value = block
                     source = x, call.pointers[0]
-                    tiling.transform(call, SIDE, source, (first, count), (0, channels), own)
+                    tiling.transform(call, SIDE, source, (first, count), (0, channels), own, run)
             else:
                 images, filters = call.pointers[0] + block * POINTS * x_stride, own
-                with kl.when(held.value != panel):
-                    held.value = panel
-                    _transform_panel(w, call.pointers[1], panel, self.flipped, own)
 
-            passes = kl.ceil_div(count, ROWS)
-            for point in kl.loop(POINTS):
-                right = filters + point * w_stride
-                for number, row, rows in row_tiles(count):
-                    base = images + (point * x_stride + row * CHANNEL_BLOCK)
-                    depth = segments, channels // CHANNEL_BLOCK, CHANNEL_BLOCK, 1
-                    left = Rows(base, evenly_spaced(CHANNEL_BLOCK), *depth)
-                    sums = products + (point * product_stride + row * width)
-                    upcoming = right + (w_stride + number * (w_stride // passes)), passes
-                    multiply_tile(left, rows, right, width, width, sums, width, upcoming)
+            for slab in kl.loop(slabs):
+                if not takes_images:
+                    with kl.when(held.value != panel * slabs + slab):
+                        held.value = panel * slabs + slab
+                        _transform_panel(
+                            _in_slabs(w, slabs), call.pointers[1], held.value, self.flipped, own
+                        )
+                passes = kl.ceil_div(count, ROWS)
+                for point in kl.loop(POINTS):
+                    right = filters + point * w_stride
+                    for number, row, rows in row_tiles(count):
+                        base = images + (point * x_stride + row * run + slab * self.slab)
+                        sums = products + (point * product_stride + row * width)
+                        upcoming = right + (w_stride + number * (w_stride // passes)), passes
+                        if dtype == f32:
+                            left = Rows(base, evenly_spaced(run), segments, channels // run, run, 1)
+                            multiply_tile(left, rows, right, width, width, sums, width, upcoming)
+                            continue
+                        if not takes_images:
+                            # The next slab is what is not in the cache.
+                            share = self.slab * width * TAPS // (POINTS * passes)
+                            place = (held.value + 1) * (self.slab * width * TAPS)
+                            ahead = call.pointers[1] + (place + (point * passes + number) * share)
+                            upcoming = ahead, passes * (POINTS * 2 // TAPS // w.dtype.itemsize)
+                        multiply_integers(
+                            base,
+                            evenly_spaced(run),
+                            self.slab,
+                            rows,
+                            right,
+                            width,
+                            sums,
+                            upcoming,
+                            slab > 0,
+                        )
 
             for tile in kl.loop(count):
                 from_points(TILE, products + tile * width, product_stride, square, width)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 from sorus import kernel as kl
+from sorus.backends.cpu.kernels import winograd_integers as integers
+from sorus.ir.dtypes import DType
 from sorus.ir.types import CHANNEL_BLOCK
 
 TILE, WINDOW = 4, 3
@@ -24,7 +26,6 @@ _SCALES = 1 / (_A * _B) ** 2, 0.5 / _A**2 / (_A**2 - _B**2), 0.5 / _B**2 / (_B**
 
 _Line: TypeAlias = Sequence[kl.Val]
 _Transform: TypeAlias = Callable[[_Line], _Line]
-_FLOATS = kl.PointerTo(kl.f32)
 
 
 def _plus(total: kl.Val, factor: float, x: kl.Val) -> kl.Val:
@@ -75,12 +76,13 @@ def _points_to_filter(m: _Line) -> _Line:
     ]
 
 
-def _lanes() -> int:
-    return kl.target().lanes(kl.f32)
+def _lanes(dtype: DType) -> int:
+    return min(kl.target().vector_bytes // dtype.itemsize, CHANNEL_BLOCK)
 
 
-def _load(start: kl.Ptr, count: int, stride: kl.Index) -> _Line:
-    return [(start + i * stride).load(_lanes()) for i in range(count)]
+def _load(start: kl.Ptr, count: int, stride: kl.Index, dtype: DType | None = None) -> _Line:
+    dtype = start.dtype if dtype is None else dtype
+    return [kl.cast((start + i * stride).load(_lanes(dtype)), dtype) for i in range(count)]
 
 
 def _store(start: kl.Ptr, line: _Line, stride: kl.Index) -> None:
@@ -91,7 +93,8 @@ def _store(start: kl.Ptr, line: _Line, stride: kl.Index) -> None:
 def _shared(key: Hashable, write: Callable[..., None], *arguments: kl.Ptr | kl.Index) -> None:
     """Call `write` as a function of its own, so that a program has each transform only once."""
     module = kl.current_module()
-    signature = kl.Signature([_FLOATS if isinstance(x, kl.Ptr) else kl.i64 for x in arguments])
+    kinds = [kl.PointerTo(x.dtype) if isinstance(x, kl.Ptr) else kl.i64 for x in arguments]
+    key, signature = (key, *kinds), kl.Signature(kinds)
     module.once(key, lambda: kl.private_function(module, "transform", signature, write))(*arguments)
 
 
@@ -103,40 +106,46 @@ def transform_patch(
     columns: tuple[kl.Index, kl.Index],
     points: kl.Ptr,
     point_stride: kl.Index,
+    zero_point: int = 0,
 ) -> None:
     """Take one block of channels of a square patch to the points: of the image if `side` is `SIDE`,
     and of the result's gradient if it is `TILE`. Only the ranges `rows` and `columns` of the patch
-    are read, and the rest is zero."""
-    transform = _image_to_points if side == SIDE else _tile_to_points
-    row_size = side * CHANNEL_BLOCK
+    are read, and the rest is zero. An image of bytes has its `zero_point` taken off."""
+    transform: _Transform = _image_to_points if side == SIDE else _tile_to_points
+    dtype, row_size = points.dtype, side * CHANNEL_BLOCK
+    lanes, is_float = _lanes(dtype), dtype == kl.f32
+    transform = transform if is_float else integers.image_to_points
+
+    def load(place: kl.Ptr) -> kl.Val:
+        return place.load(lanes) if is_float else kl.cast(place.load(lanes), dtype) - zero_point
 
     def write(corner: kl.Ptr, points: kl.Ptr, *sizes: kl.Val) -> None:
         row_stride, top, bottom, left, right, point_stride = sizes
-        zero, halfway = kl.const(0, kl.f32, _lanes()), kl.stack(kl.f32, SIDE * row_size)
-        zeros = kl.table([0] * (row_size // 2)).address()
+        zero, halfway = kl.const(0, dtype, lanes), kl.stack(dtype, SIDE * row_size)
+        word = int.from_bytes([zero_point % 256] * 8, signed=True)
+        zeros = kl.table([word] * (row_size // 2)).address()
         starts = []
         for row in range(side):
             is_inside = (row >= top) & (row < bottom)
             address = kl.select(is_inside, (corner + row * row_stride).address(), zeros)
-            starts.append(kl.pointer_at(address, kl.f32))
+            starts.append(kl.pointer_at(address, corner.dtype))
         for column in kl.loop(side):
             is_inside = (column >= left) & (column < right)
-            places = [column * CHANNEL_BLOCK + lane for lane in range(0, CHANNEL_BLOCK, _lanes())]
+            places = [column * CHANNEL_BLOCK + lane for lane in range(0, CHANNEL_BLOCK, lanes)]
             with kl.when(is_inside):
                 for place in places:
-                    given = [(start + place).load(_lanes()) for start in starts]
+                    given = [load(start + place) for start in starts]
                     _store(halfway + place, transform(given), row_size)
             with kl.when(~is_inside):
                 for place in places:
                     _store(halfway + place, [zero] * SIDE, row_size)
         for index in kl.loop(SIDE):
-            for lane in range(0, CHANNEL_BLOCK, _lanes()):
+            for lane in range(0, CHANNEL_BLOCK, lanes):
                 line = _load(halfway + (index * row_size + lane), side, CHANNEL_BLOCK)
                 _store(points + (index * SIDE * point_stride + lane), transform(line), point_stride)
 
-    _shared(
-        (transform_patch, side), write, corner, points, row_stride, *rows, *columns, point_stride
-    )
+    key = transform_patch, side, zero_point
+    _shared(key, write, corner, points, row_stride, *rows, *columns, point_stride)
 
 
 def from_points(
@@ -144,17 +153,19 @@ def from_points(
 ) -> None:
     """Take `width` columns from the points to a square: a tile if `side` is `TILE`, and a filter's
     gradient if it is `WINDOW`. The result has a row of `width` for each place in the square."""
-    transform = _points_to_tile if side == TILE else _points_to_filter
+    transform: _Transform = _points_to_tile if side == TILE else _points_to_filter
+    lanes, is_float = _lanes(points.dtype), points.dtype == kl.f32
+    transform = transform if is_float else integers.points_to_tile
 
     def write(points: kl.Ptr, result: kl.Ptr, point_stride: kl.Val) -> None:
-        halfway = kl.stack(kl.f32, side * SIDE * width)
+        halfway = kl.stack(points.dtype, side * SIDE * width)
         for row in kl.loop(SIDE):
-            for lane in range(0, width, _lanes()):
+            for lane in range(0, width, lanes):
                 line = _load(points + (row * SIDE * point_stride + lane), SIDE, point_stride)
                 _store(halfway + (row * side * width + lane), transform(line), width)
-        for place in kl.loop(0, side * width, _lanes()):
-            line = _load(halfway + place, SIDE, side * width)
-            _store(result + place, transform(line), side * width)
+        for place in kl.loop(0, side * width, lanes):
+            line = transform(_load(halfway + place, SIDE, side * width))
+            _store(result + place, line if is_float else integers.unscaled(line), side * width)
 
     _shared((from_points, side, width), write, points, result, point_stride)
 
@@ -169,11 +180,12 @@ def transform_filters(
 ) -> None:
     """Take one channel of `width` filters to the points. `strides` are those between filters and
     between taps, of which one is 1."""
-    lanes, (filter_stride, tap_stride) = _lanes(), strides
+    lanes, (filter_stride, tap_stride) = _lanes(points.dtype), strides
+    transform = _filter_to_points if points.dtype == kl.f32 else integers.filter_to_points
 
     def taps_of(start: kl.Ptr, filter_stride: kl.Val) -> _Line:
         if tap_stride != 1:
-            return _load(start, TAPS, tap_stride)
+            return _load(start, TAPS, tap_stride, points.dtype)
         taps: list[kl.Val] = []
         while TAPS - len(taps) > 1:
             count = min(TAPS - len(taps), lanes)
@@ -186,17 +198,15 @@ def transform_filters(
         ]
 
     def write(filters: kl.Ptr, points: kl.Ptr, filter_stride: kl.Val, point_stride: kl.Val) -> None:
-        halfway = kl.stack(kl.f32, SIDE * WINDOW * width)
+        halfway = kl.stack(points.dtype, SIDE * WINDOW * width)
         for lane in kl.loop(0, width, lanes):
             taps = taps_of(filters + lane * filter_stride, filter_stride)[:: -1 if flipped else 1]
             for column in range(WINDOW):
-                line = _filter_to_points(taps[column::WINDOW])
+                line = transform(taps[column::WINDOW])
                 _store(halfway + (column * width + lane), line, WINDOW * width)
         for row in kl.loop(SIDE):
             for lane in range(0, width, lanes):
-                line = _filter_to_points(
-                    _load(halfway + (row * WINDOW * width + lane), WINDOW, width)
-                )
+                line = transform(_load(halfway + (row * WINDOW * width + lane), WINDOW, width))
                 _store(points + (row * SIDE * point_stride + lane), line, point_stride)
 
     key = transform_filters, tap_stride, flipped, width

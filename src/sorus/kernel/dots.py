@@ -1,0 +1,85 @@
+"""Sums of products of bytes, by the best instruction of the target that never saturates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sorus.kernel.convert import cast
+from sorus.kernel.emitter import body, target
+from sorus.kernel.values import DType, Val, i32, llvm_type, splat, u8
+from sorus.kernel.vectors import shuffle
+from sorus.native.target import Target
+
+i8: DType = np.dtype(np.int8)
+i16: DType = np.dtype(np.int16)
+
+_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+class DotForm(NamedTuple):
+    """What `dot` takes on a target."""
+
+    left: DType
+    #: How many products go into each lane.
+    depth: int
+
+
+def dot_form(machine: Target) -> DotForm:
+    features = machine.features
+    if "avx512vnni" in features or ("avxvnni" in features and machine.vector_bytes == 32):
+        return DotForm(u8, 4)
+    if machine.architecture == "aarch64":
+        return DotForm(i8, 4) if "dotprod" in features else DotForm(i16, 1)
+    # Not pmaddubsw, which takes twice as many bytes, and saturates.
+    return DotForm(i16, 2)
+
+
+def dot(total: Val, left: Val, right: Val) -> Val:
+    """A register of i32, with `left[k] * right[lane * depth + k]` added to each lane for all `k`.
+    `left` has the dtype and `depth` lanes of the target's form. `right` is i8, or i16 like it."""
+    form, lanes = dot_form(target()), total.lanes
+    right_dtype = i16 if right.dtype == form.left == i16 else i8
+    wanted = (i32, target().lanes(i32)), tuple(form), (right_dtype, lanes * form.depth)
+    if tuple((x.dtype, x.lanes) for x in (total, left, right)) != wanted:
+        raise TypeError(f"on this target, `dot` takes the dtypes and lanes {wanted}")
+    if form.depth == 1:
+        return total + cast(splat(left, lanes), i32) * cast(right, i32)
+    left = _repeated(left, lanes)
+    if form.left == i16:
+        is_wasm = target().architecture == "wasm32"
+        name = "wasm.dot" if is_wasm else f"x86.{_PMADDWD[lanes]}"
+        return _in_order(total + _sums(name, lanes, left, cast(right, i16)))
+    name = (
+        f"x86.avx512.vpdpbusd.{32 * lanes}" if form.left == u8 else "aarch64.neon.sdot.v4i32.v16i8"
+    )
+    return _sums(name, lanes, total, left, right)
+
+
+def _in_order(total: Val) -> Val:
+    """For x86, LLVM would regroup a chain of additions into a tree, and run out of registers. It
+    can't see through empty assembly."""
+    if target().architecture != "x86_64":
+        return total
+    return total._like(f'call {total.type} asm "", "=v,0"({total})')
+
+
+def _repeated(group: Val, count: int) -> Val:
+    """As one 32-bit word, which a load can spread by itself."""
+    word = Val(body().assign(f"bitcast {group} to i32"), i32)
+    lanes = count * group.lanes
+    spread = f"bitcast {splat(word, count)} to {llvm_type(group.dtype, lanes)}"
+    return Val(body().assign(spread), group.dtype, lanes)
+
+
+def _sums(intrinsic: str, lanes: int, *operands: Val) -> Val:
+    ref = body().call(f"llvm.{intrinsic}", llvm_type(i32, lanes), *(x.operand for x in operands))
+    return Val(ref, i32, lanes)
+
+
+def interleave(vectors: list[Val]) -> Val:
+    """The first lane of each vector, then the second of each, and so on. Their number is a power
+    of two. For the rows of a matrix, this is the `right` of `dot`."""
+    if len(vectors) == 1:
+        return vectors[0]
+    even, odd = interleave(vectors[::2]), interleave(vectors[1::2])
+    return shuffle(even, odd, [i // 2 + i % 2 * even.lanes for i in range(2 * even.lanes)])
