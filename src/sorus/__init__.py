@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         vmap,
     )
     from sorus.delegation.settings import Delegate
+    from sorus.exporting.api import export
+    from sorus.exporting.loader import load_export
     from sorus.nn.imported import load_model
     from sorus.session import InferenceSession
 
@@ -28,9 +30,11 @@ __all__ = [
     "SorusError",
     "checkpoint",
     "custom_vjp",
+    "export",
     "grad",
     "jit",
     "load_checkpoint",
+    "load_export",
     "load_model",
     "mixed_precision",
     "save_checkpoint",
@@ -46,8 +50,10 @@ _HOMES = {
     **dict.fromkeys(__all__, "sorus.compiled.transforms"),
     "Delegate": "sorus.delegation.settings",
     "InferenceSession": "sorus.session",
+    "export": "sorus.exporting.api",
     "jit": "sorus.compiled.dispatch",
     "load_checkpoint": "sorus.checkpoints",
+    "load_export": "sorus.exporting.loader",
     "load_model": "sorus.nn.imported",
     "save_checkpoint": "sorus.checkpoints",
 }

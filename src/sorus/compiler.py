@@ -41,10 +41,13 @@ PASSES: dict[str, Callable[[Module, Budget], None]] = {
 }
 
 
-def optimize(module: Module, last: str | None = None) -> Budget:
+def optimize(
+    module: Module, last: str | None = None, starting: Callable[[str], None] = lambda name: None
+) -> Budget:
     """Run the passes on `module` in place, up to and including `last`."""
     budget = Budget(_rewrite_limit())
     for name, run in PASSES.items():
+        starting(name)
         run(module, budget)
         if os.environ.get("SORUS_VERIFY"):
             try:

@@ -65,8 +65,14 @@ def _load_runtime() -> Runtime:
 def load_model(model: ModelLike, threads: int, progress: Progress = lambda stage: None) -> Program:
     progress("reading the model")
     with ModelSource(model) as source:
-        shared = runtime()
-        return Program(_cached(source) or _compiled(source, progress), shared, threads)
+        return load_source(source, threads, progress)
+
+
+def load_source(
+    source: ModelSource, threads: int, progress: Progress = lambda stage: None
+) -> Program:
+    shared = runtime()
+    return Program(_cached(source) or _compiled(source, progress), shared, threads)
 
 
 def load_module(module: Module, threads: int) -> Program:

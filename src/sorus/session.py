@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from sorus import loading
+from sorus.delegation.settings import Delegate
 from sorus.errors import InputError
 from sorus.executable.arguments import in_order
 from sorus.executable.interface import TensorInfo
+from sorus.executable.program import Program
 from sorus.frontends.source import ModelLike
+
+if TYPE_CHECKING:
+    from sorus.delegation.program import DelegatedProgram
+    from sorus.frontends.onnx.cutting.ports import Port
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -31,20 +37,38 @@ class InferenceSession:
 
     `model` is a path, an `hf://owner/repo/file` address, bytes or an `onnx.ModelProto`. `threads`
     is the most threads that a call uses. It defaults to, and is capped at, the CPUs that this
-    process may use.
+    process may use. `delegate` shares the model with an execution provider of ONNX Runtime: it is a
+    `Delegate`, or just the provider's name.
     """
 
-    def __init__(self, model: ModelLike, threads: int | None = None, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        model: ModelLike,
+        threads: int | None = None,
+        device: str = "cpu",
+        *,
+        delegate: str | Delegate | None = None,
+    ) -> None:
         loading.check_device(device)
-        self._program = loading.load_model(model, loading.thread_count(threads))
+        self._program: Program | DelegatedProgram
+        if delegate is None:
+            self._program = loading.load_model(model, loading.thread_count(threads))
+        else:
+            self._program = _delegated(model, delegate, loading.thread_count(threads))
         outputs = self._program.interface.outputs
         self._output_index = {info.name: index for index, info in enumerate(outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
-        return _described(self._program.interface.inputs)
+        program = self._program
+        if isinstance(program, Program):
+            return _described(program.interface.inputs)
+        return _described_ports(program.inputs, program.interface.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _described(self._program.interface.outputs)
+        program = self._program
+        if isinstance(program, Program):
+            return _described(program.interface.outputs)
+        return _described_ports(program.outputs, program.interface.outputs)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
@@ -67,6 +91,18 @@ class InferenceSession:
                 known = ", ".join(map(repr, self._output_index))
                 raise InputError(f"the model has no output {name!r}: its outputs are {known}")
         return [self._output_index[name] for name in names]
+
+
+def _delegated(model: ModelLike, delegate: str | Delegate, threads: int) -> "DelegatedProgram":
+    from sorus.delegation.program import DelegatedProgram
+
+    settings = delegate if isinstance(delegate, Delegate) else Delegate(delegate)
+    return DelegatedProgram(model, settings, threads)
+
+
+def _described_ports(ports: Iterable["Port"], infos: Iterable[TensorInfo]) -> list[NodeArg]:
+    pairs = zip(ports, infos, strict=True)
+    return [NodeArg(port.name, port.type, list(info.shape)) for port, info in pairs]
 
 
 def _described(infos: Iterable[TensorInfo]) -> list[NodeArg]:

@@ -11,6 +11,7 @@ from sorus.errors import ExecutionError, InputError
 
 if TYPE_CHECKING:
     from sorus.cli.workload import Workload
+    from sorus.executable.program import Program
 
 
 _KERNEL_NAME_WIDTH = 28
@@ -52,7 +53,7 @@ def bench(
         _show_profile(workload)
 
 
-def _time_alone(workload: "Workload") -> None:
+def _time_alone(workload: "Workload[Program]") -> None:
     import statistics
 
     from sorus.diagnostics import timing
@@ -66,7 +67,9 @@ def _time_alone(workload: "Workload") -> None:
     )
 
 
-def _time_against_onnx_runtime(workload: "Workload", model: str, tolerance: float | None) -> None:
+def _time_against_onnx_runtime(
+    workload: "Workload[Program]", model: str, tolerance: float | None
+) -> None:
     from sorus.cli.comparison import show_differences
     from sorus.diagnostics import timing
     from sorus.diagnostics.onnx_runtime import OnnxRuntime
@@ -98,7 +101,7 @@ def _time_against_onnx_runtime(workload: "Workload", model: str, tolerance: floa
     )
 
 
-def _show_profile(workload: "Workload") -> None:
+def _show_profile(workload: "Workload[Program]") -> None:
     from sorus.diagnostics.profiling import profile
 
     with progress(animated=False) as stage:

@@ -1,7 +1,9 @@
 """`sorus inspect`."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,10 +17,20 @@ if TYPE_CHECKING:
     from sorus.native.target import Target
 
 _IMPORT = "import"
+_NATIVE = "native"
 
 
 def inspect(
     model: options.Model,
+    inputs: options.Inputs = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(
+            "--html",
+            metavar="FILE",
+            help="Run the model, and write a page of its graphs, memory plan and profile.",
+        ),
+    ] = None,
     after: Annotated[
         str | None,
         typer.Option(
@@ -34,9 +46,60 @@ def inspect(
         typer.Option(
             "--target", metavar="CPU", help="The CPU to compile for, such as avx512 or neon."
         ),
-    ] = "native",
+    ] = _NATIVE,
+    shapes: options.Shapes = None,
+    threads: options.Threads = None,
+    provider: options.Delegate = None,
+    operators: options.DelegateOperators = None,
+    provider_options: options.DelegateOptions = None,
 ) -> None:
     """Show what the compiler makes of a model."""
+    delegate = options.delegate_from(provider, operators, provider_options)
+    if sum(x is not None for x in (after, html, delegate)) + llvm_ir + assembly > 1:
+        raise InputError("choose one of --after, --llvm, --asm, --html and --delegate")
+    if not html and (inputs or shapes or threads is not None):
+        raise InputError("inputs, --shape and --threads only apply with --html")
+    if (html or delegate) and target_name != _NATIVE:
+        raise InputError("--html and --delegate are for this CPU, so they take no --target")
+    if html:
+        _write_page(html, model, inputs, shapes, threads)
+    elif delegate:
+        from sorus.cli.placements import show_placements
+
+        show_placements(model, delegate)
+    else:
+        _show_compiled(model, after, llvm_ir, assembly, target_name)
+
+
+def _write_page(
+    path: Path, model: str, files: list[str] | None, shapes: list[str] | None, threads: int | None
+) -> None:
+    from sorus.cli.array_files import check_folder
+    from sorus.cli.progress import progress
+    from sorus.cli.workload import load_workload
+    from sorus.diagnostics.report.contents import contents
+    from sorus.diagnostics.report.page import page
+    from sorus.files import replacing
+    from sorus.frontends.models import import_model
+    from sorus.frontends.source import ModelSource
+
+    # This also keeps a slip, such as `--html model.onnx`, from replacing what matters.
+    if path.suffix not in (".html", ".htm"):
+        raise InputError(f"the page's name must end in .html, and {str(path)!r} doesn't")
+    check_folder(path)
+    program, inputs, _ = load_workload(model, files, shapes, threads, "cpu")
+    with ModelSource(model) as source, progress(animated=False) as stage:
+        shown = contents(Path(model).name, import_model(source), program, inputs, stage)
+    with replacing(path) as file:
+        file.write(page(shown))
+    if shown["profileFailure"]:
+        warnings.warn(f"the page has no profile: {shown['profileFailure']}", stacklevel=1)
+    text.say(f"Wrote {path}")
+
+
+def _show_compiled(
+    model: str, after: str | None, llvm_ir: bool, assembly: bool, target_name: str
+) -> None:
     from sorus import compiler
     from sorus.backends.cpu import codegen
     from sorus.cli.workload import model_progress
@@ -49,8 +112,6 @@ def inspect(
     target = target_for(cpu=target_name)
     if after is not None:
         _check_choice("--after", after, [_IMPORT, *compiler.PASSES])
-    if (after is not None) + llvm_ir + assembly > 1:
-        raise InputError("choose one of --after, --llvm and --asm")
 
     with model_progress(model) as stage:
         stage("reading the model")

@@ -4,6 +4,9 @@ from typing import Annotated
 
 import typer
 
+import sorus
+from sorus.errors import InputError
+
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.")
 ]
@@ -28,6 +31,46 @@ Threads = Annotated[
     typer.Option("--threads", metavar="N", help="The most threads to use. By default, all CPUs."),
 ]
 Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="Where the model runs.")]
+
+Delegate = Annotated[
+    str | None,
+    typer.Option(
+        "--delegate",
+        metavar="PROVIDER",
+        help="Share the model with an execution provider of ONNX Runtime.",
+    ),
+]
+DelegateOperators = Annotated[
+    str | None,
+    typer.Option(
+        "--delegate-operators",
+        metavar="WHICH",
+        help="all (the default), missing (only what Sorus refuses), or names such as Conv,MatMul.",
+    ),
+]
+DelegateOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--delegate-option", metavar="NAME=VALUE", help="An option of the provider. Repeatable."
+    ),
+]
+
+
+def delegate_from(
+    provider: str | None, operators: str | None, settings: list[str] | None
+) -> sorus.Delegate | None:
+    if provider is None:
+        if operators is not None or settings:
+            raise InputError("--delegate-operators and --delegate-option need --delegate")
+        return None
+    options = {}
+    for setting in settings or ():
+        name, equals, options[name] = setting.partition("=")
+        if not name or not equals:
+            raise InputError(f"--delegate-option takes NAME=VALUE, not {setting!r}")
+    if operators is None or operators in ("all", "missing"):
+        return sorus.Delegate(provider, options, operators or "all")
+    return sorus.Delegate(provider, options, [name.strip() for name in operators.split(",")])
 
 
 def _not_negative(tolerance: float | None) -> float | None:

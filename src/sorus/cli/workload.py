@@ -4,21 +4,27 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from sorus import loading
 from sorus.cli import text
 from sorus.cli.array_files import read_inputs
 from sorus.cli.progress import progress
+from sorus.delegation.settings import Delegate
 from sorus.diagnostics.sample_inputs import ShapeRequest, sample_inputs
 from sorus.errors import InputError
 from sorus.executable.arguments import Array
 from sorus.executable.program import Program
 from sorus.frontends import hub
 
+if TYPE_CHECKING:
+    from sorus.delegation.program import DelegatedProgram
 
-class Workload(NamedTuple):
-    program: Program
+P = TypeVar("P", bound="Program | DelegatedProgram")
+
+
+class Workload(NamedTuple, Generic[P]):
+    program: P
     inputs: list[Array]
     load_seconds: float
 
@@ -32,14 +38,41 @@ def load_workload(
     shapes: Sequence[str] | None,
     threads: int | None,
     device: str,
-) -> Workload:
+) -> Workload[Program]:
+    return _workload(loading.load_model, model, files, shapes, threads, device)
+
+
+def load_delegated(
+    delegate: Delegate,
+    model: str,
+    files: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    threads: int | None,
+    device: str,
+) -> Workload["DelegatedProgram"]:
+    from sorus.delegation.program import DelegatedProgram
+
+    def load(model: str, threads: int, stage: loading.Progress) -> DelegatedProgram:
+        return DelegatedProgram(model, delegate, threads, stage)
+
+    return _workload(load, model, files, shapes, threads, device)
+
+
+def _workload(
+    load: Callable[[str, int, loading.Progress], P],
+    model: str,
+    files: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    threads: int | None,
+    device: str,
+) -> Workload[P]:
     if files and shapes:
         raise InputError("--shape sizes made-up inputs, so it can't be used with input files")
     requests = [_shape_request(shape) for shape in shapes or ()]
     loading.check_device(device)
     start = time.perf_counter()
     with model_progress(model) as stage:
-        program = loading.load_model(model, loading.thread_count(threads), stage)
+        program = load(model, loading.thread_count(threads), stage)
     seconds = time.perf_counter() - start
     infos = program.interface.inputs
     if files:

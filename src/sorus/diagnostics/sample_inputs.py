@@ -75,6 +75,8 @@ def _dims_named(
 
 
 def _sample(info: TensorInfo, sizes: Mapping[str, int], random: np.random.Generator) -> Array:
+    if not info.holds_numbers:
+        raise InputError(f"can't make up the input {info.name!r}, which doesn't hold numbers")
     shape = [dim if isinstance(dim, int) else sizes[dim] for dim in info.shape]
     # Elements are drawn four bytes wide, and then converted.
     nbytes = math.prod(shape) * (info.dtype.itemsize + 4)

@@ -37,6 +37,11 @@ class TensorInfo(NamedTuple):
             return bfloat16
         return np.dtype(self.dtype_name)
 
+    @property
+    def holds_numbers(self) -> bool:
+        """A delegate's may also be strings, or have a type such as "seq(tensor(float))"."""
+        return self.dtype_name.isidentifier() and self.dtype_name != "object"
+
     def __str__(self) -> str:
         return f"{self.dtype_name}[{', '.join(map(str, self.shape))}]"
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,20 @@ def node_in_context(module: Module, node: Node, around: int = 3) -> str:
     line = printer.line_of.get(node, 0)
     shown = range(max(line - around, 0), min(line + around + 1, len(printer.lines)))
     return "\n".join(f"{'>' if i == line else ' '} {printer.lines[i]}" for i in shown)
+
+
+def nodes_text(nodes: Sequence[Node]) -> str:
+    """Some nodes by themselves, after a line for each value that they read from elsewhere."""
+    printer, inside = _Printer(weights=False, origins=False), set(nodes)
+    outer = (value for node in nodes for value in node.inputs if value.node not in inside)
+    for value in dict.fromkeys(outer):
+        if value.node and not value.node.inputs and not value.node.regions:
+            printer.node(value.node, "")
+        else:
+            printer.lines.append(printer.define([value]))
+    for node in nodes:
+        printer.node(node, "")
+    return "\n".join(printer.lines)
 
 
 def _function_name(function: Function) -> str:

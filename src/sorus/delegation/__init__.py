@@ -1,0 +1,1 @@
+"""Sharing an ONNX model with an execution provider of ONNX Runtime."""
