@@ -38,23 +38,31 @@ def accuracy(model, images, labels):
     return np.mean(model(images).argmax(axis=1) == labels)
 
 
-def main(seed=0):
-    digits, rng = load_digits(), sorus.random.Generator(seed)
-    images, labels = (digits.images[:, None] / 16).astype(np.float32), digits.target
+def digits(rng):
+    """Images and labels to train on, and others that are held out."""
+    data = load_digits()
+    images, labels = (data.images[:, None] / 16).astype(np.float32), data.target
     held_out, training = np.split(rng.permutation(len(labels)), [HELD_OUT])
-    steps = EPOCHS * len(training) // BATCH
+    return (images[training], labels[training]), (images[held_out], labels[held_out])
 
-    nn.manual_seed(seed)
-    model = network()
-    optimizer = optim.AdamW(model, lr=0.005, schedule=optim.cosine_schedule(steps))
+
+def fit(model, images, labels, rng, epochs=EPOCHS, lr=0.005):
+    steps = epochs * len(labels) // BATCH
+    optimizer = optim.AdamW(model.train(), lr=lr, schedule=optim.cosine_schedule(steps))
     with Progress() as progress:
         bar = progress.add_task("compiling", total=steps)
-        for epoch in range(1, EPOCHS + 1):
-            for rows in rng.permutation(training).reshape(-1, BATCH):
+        for epoch in range(1, epochs + 1):
+            for rows in rng.permutation(len(labels)).reshape(-1, BATCH):
                 value = step(model, optimizer, images[rows], labels[rows])
                 progress.update(bar, advance=1, description=f"epoch {epoch:2}  loss {value:.3f}")
+    return model.eval()
 
-    score = accuracy(model.eval(), images[held_out], labels[held_out])
+
+def main(seed=0):
+    rng = sorus.random.Generator(seed)
+    training, held_out = digits(rng)
+    nn.manual_seed(seed)
+    score = accuracy(fit(network(), *training, rng), *held_out)
     print(f"Accuracy on {HELD_OUT} held-out digits: {score:.1%}")
     return score
 

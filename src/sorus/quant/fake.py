@@ -123,8 +123,9 @@ class FakeQuantize(Module):
         result = _rounded(x, magnitude(_along(self.scale, x, self.axis)), *self._limits(x))
         if self.training:
             self.steps += 1
-        # Until it is fitted, the scale means nothing in evaluation either.
-        if self.quant_delay if self.training else self.fit_steps:
+        # Evaluation ignores the delay, unless the scale is yet to be fitted.
+        may_wait = self.quant_delay if self.training else self.fit_steps
+        if may_wait:
             result = np.where(self.steps > self.quant_delay, result, x)
         return narrowed(result, input)
 

@@ -19,6 +19,10 @@ _SETTINGS = (
 )
 #: The batches that an input's scale starts from.
 _FIRST_BATCHES = 8
+_UNFITTED = (
+    "this layer was converted before it had a scale for its input: first run the prepared model "
+    "in training mode, on more batches than its quant_delay"
+)
 
 
 class _Product(nn.Module):
@@ -84,11 +88,14 @@ class IntegerLayer(_Product):
             step, bias = _normalized(step, bias, norm)
         self.weight, self.weight_step = codes.astype(np.int8), step.astype(np.float32)
         self.bias = None if bias is None else bias.astype(np.float32)
-        self.input_scale = np.array(magnitude(inputs.scale), np.float32)
+        # A layer that has no scale yet can still be filled from a checkpoint.
+        is_fitted = inputs.steps > inputs.quant_delay
+        self.input_scale = np.array(magnitude(inputs.scale) * is_fitted, np.float32)
         self.input_limits = np.array(inputs._limits(weight), np.float32)
 
     def forward(self, input: Tensor) -> Tensor:
         input = checked(input, "a quantized layer's input")
+        expect(self.input_scale > 0, _UNFITTED)
         lowest, highest = self.input_limits[0], self.input_limits[1]
         # Training's own formula, since ONNX's QuantizeLinear would round ties differently.
         codes = codes_of(input.astype(np.float32), self.input_scale, lowest, highest)
