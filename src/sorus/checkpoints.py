@@ -3,10 +3,11 @@
 import json
 import os
 import random
+import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors
@@ -19,12 +20,14 @@ from sorus.files import replacing
 from sorus.frontends.python.containers import is_traced_package
 from sorus.frontends.python.trace import active_trace, unsupported
 from sorus.frontends.python.tracer import form_of
-from sorus.ir.dtypes import ALL, BY_SHORT_NAME, Array
+from sorus.ir.dtypes import ALL, BY_SHORT_NAME, Array, short_name
 
 _T = TypeVar("_T")
 
 FORMAT_VERSION = 1
 _VERSION, _NUMBERS, _CHECKSUM = "sorus_checkpoint", "python_numbers", "crc32"
+#: The file holds only what can change, and leaves the rest of a tree as it is.
+_PARTIAL = "partial"
 _FOREIGN_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 
 
@@ -44,7 +47,9 @@ def load_checkpoint(path: str | os.PathLike[str], tree: _T) -> _T:
     """Fill `tree` from a file of `save_checkpoint`, and return it. Arrays are written in place,
     and numbers are replaced in their containers. If anything doesn't fit, nothing changes."""
     file_path, state = _checked_path(path), _state(tree)
-    saved = _read(file_path)
+    saved, is_partial = _read(file_path)
+    if is_partial:
+        state = {name: x for name, x in state.items() if name in saved}
     if problems := _differences(saved, state):
         raise InputError(
             "\n  ".join([f"the checkpoint {str(file_path)!r} doesn't fit:", *problems])
@@ -57,6 +62,32 @@ def load_checkpoint(path: str | os.PathLike[str], tree: _T) -> _T:
             numbers[name] = saved[name][()] if isinstance(saved[name], np.ndarray) else saved[name]
     filled: _T = trees.assign(tree, numbers)
     return filled
+
+
+class Outline(NamedTuple):
+    """All of a checkpoint that its tensors' values don't decide, for native code to fill in."""
+
+    header: bytes
+    #: Where the checksum's eight digits go in the header.
+    crc_offset: int
+    #: The checksum before the first tensor.
+    first_crc: int
+    #: In the order of the tensors, the text that the checksum takes before each one's bytes.
+    labels: dict[str, bytes]
+
+
+def partial_outline(tensors: Mapping[str, Array], python_numbers: Sequence[str]) -> Outline:
+    numbers, labels, start = json.dumps(list(python_numbers)), {}, 0
+    metadata = {_CHECKSUM: "0" * 8, _VERSION: str(FORMAT_VERSION), _NUMBERS: numbers, _PARTIAL: "1"}
+    described: dict[str, Any] = {"__metadata__": metadata}
+    for name, x in sorted(tensors.items()):
+        dtype, offsets = short_name(x.dtype).upper(), [start, start := start + x.nbytes]
+        described[name] = {"dtype": dtype, "shape": x.shape, "data_offsets": offsets}
+        labels[name] = _label(name, x)
+    text = json.dumps(described).encode()
+    text += b" " * (-len(text) % 8)
+    header = struct.pack("<Q", len(text)) + text
+    return Outline(header, header.index(b"0" * 8), zlib.crc32(numbers.encode()), labels)
 
 
 def _checked_path(path: object) -> Path:
@@ -101,13 +132,18 @@ def _tensor(x: Any) -> Array:
 def _checksum(tensors: Mapping[str, Array], numbers: str) -> str:
     crc = zlib.crc32(numbers.encode())
     for name, x in sorted(tensors.items()):
-        crc = zlib.crc32(f"{name} {_described(x)}".encode(), crc)
+        crc = zlib.crc32(_label(name, x), crc)
         crc = zlib.crc32(x.reshape(-1).view(np.uint8).data, crc)
     return f"{crc:08x}"
 
 
-def _read(path: Path) -> dict[str, Any]:
-    """The saved arrays and Python numbers, once all are known to be intact."""
+def _label(name: str, x: Array) -> bytes:
+    return f"{name} {_described(x)}".encode()
+
+
+def _read(path: Path) -> tuple[dict[str, Any], bool]:
+    """The saved arrays and Python numbers, once all are known to be intact, and whether the file
+    is partial."""
     name = repr(str(path))
     try:
         # safetensors calls every file that it can't open missing.
@@ -126,7 +162,8 @@ def _read(path: Path) -> dict[str, Any]:
     if metadata.get(_CHECKSUM) != _checksum(tensors, numbers):
         raise ModelError(f"{name} is damaged: its contents don't match its checksum")
     try:
-        return tensors | {key: tensors[key].item() for key in json.loads(numbers)}
+        python_numbers = {key: tensors[key].item() for key in json.loads(numbers)}
+        return tensors | python_numbers, _PARTIAL in metadata
     except (KeyError, TypeError, ValueError):
         raise ModelError(f"{name} is damaged: its list of Python numbers is wrong") from None
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sorus
-from sorus.cli import bench, cache, check, inspect, quantize, run
+from sorus.cli import bench, cache, check, export, inspect, quantize, run
 from sorus.cli.failures import reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -13,6 +13,7 @@ app.command()(reporting(run.run))
 app.command()(reporting(bench.bench))
 app.command()(reporting(check.check))
 app.command()(reporting(inspect.inspect))
+app.command()(reporting(export.export))
 app.command()(reporting(quantize.quantize))
 
 _cache_app = typer.Typer(invoke_without_command=True)

@@ -23,6 +23,8 @@ from sorus.frontends.python.trace import active_trace
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+#: A compiled function has this attribute: its `static_argnames`.
+STATIC = "_sorus_static"
 _MOST_VARIANTS = 64
 _MOST_SHARED = 64
 _COMPILES_BEFORE_WARNING = 32
@@ -117,6 +119,7 @@ def _wrapped(target: Callable[..., _R], like: Any, dispatcher: _Dispatcher) -> C
 
     functools.update_wrapper(call, like, updated=())
     setattr(call, TARGET, (call, target))
+    setattr(call, STATIC, dispatcher.static)
     return cast(Callable[..., _R], call)
 
 

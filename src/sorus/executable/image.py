@@ -33,18 +33,22 @@ class Unpacked(NamedTuple):
 
     def sections(self) -> list[Iterator[memoryview | bytes]]:
         """The contents of the sections that `Image.of` takes, in pieces."""
-        return [self._weight_pieces(), iter([self.code]), iter([self.interface.to_json()])]
+        weights = aligned_pieces(self.weights, self.interface.weight_bytes)
+        return [weights, iter([self.code]), iter([self.interface.to_json()])]
 
-    def _weight_pieces(self) -> Iterator[memoryview | bytes]:
-        nbytes = self.interface.weight_bytes
-        problem = ExecutionError(f"out of memory: the weights need {nbytes:,} bytes")
-        if nbytes > limits.available_memory():
-            raise problem
-        for read in self.weights:
-            try:
-                piece = np.ascontiguousarray(read()).reshape(-1).view(np.uint8)
-            except MemoryError:
-                raise problem from None
-            yield piece.data
-            yield bytes(abi.aligned_size(piece.size) - piece.size)
-            del piece
+
+def aligned_pieces(
+    weights: Sequence[Callable[[], Array]], nbytes: int
+) -> Iterator[memoryview | bytes]:
+    """The bytes of each weight in turn, padded to a cache line. `nbytes` is their total."""
+    problem = ExecutionError(f"out of memory: the weights need {nbytes:,} bytes")
+    if nbytes > limits.available_memory():
+        raise problem
+    for read in weights:
+        try:
+            piece = np.ascontiguousarray(read()).reshape(-1).view(np.uint8)
+        except MemoryError:
+            raise problem from None
+        yield piece.data
+        yield bytes(abi.aligned_size(piece.size) - piece.size)
+        del piece

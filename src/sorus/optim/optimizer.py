@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
@@ -34,6 +34,9 @@ class Options(TypedDict, total=False):
 
 
 class Optimizer(abc.ABC):
+    #: What C calls these attributes in an export.
+    _public_names: ClassVar[dict[str, str]] = {"_rate": "lr"}
+
     def __init__(
         self,
         model: Any,

@@ -81,8 +81,11 @@ def interface_of(module: Module, driver: Driver) -> Interface:
 
 
 def _tensor_info(name: str, view: View) -> TensorInfo:
-    shape = [d if isinstance(d, int) else dims.symbol_name(d) or str(d) for d in view.shape]
-    return TensorInfo(name, view.dtype.name, shape, view.buffer.home is Home.ARENA)
+    return TensorInfo(name, view.dtype.name, shown(view.shape), view.buffer.home is Home.ARENA)
+
+
+def shown(shape: Sequence[dims.Dim]) -> list[int | str]:
+    return [d if isinstance(d, int) else dims.symbol_name(d) or str(d) for d in shape]
 
 
 def define_runtime(code: kl.Module) -> None:

@@ -33,5 +33,5 @@ class Choices:
     returns_apart: bool = False
     #: Whether joins record at run time which arrays are the same, so that writes can follow that.
     flags_sharing: bool = False
-    #: Why each is not native. This is the error to show if copying it out fails too.
+    #: Why each is not native, or is fixed. This is the error to show if that fails too.
     failures: dict[Hashable, BaseException] = field(default_factory=dict)

@@ -66,7 +66,7 @@ class _Sources:
     def retrace_if_that_helps(self, failure: BaseException) -> None:
         choices = current().choices
         if not self.has_data and (self.paths - choices.fixed or self.sites - choices.unrolled):
-            choices.failures = dict.fromkeys(self.sites, failure) | choices.failures
+            choices.failures = dict.fromkeys(self.sites | self.paths, failure) | choices.failures
             choices.fixed |= self.paths
             choices.unrolled |= self.sites
             raise Retrace

@@ -28,6 +28,8 @@ class Piece(NamedTuple):
 
     render: Callable[..., str]
     tracers: list[Tracer]
+    #: The left side of `%`, if `render` formats with that.
+    template: str | None = None
 
 
 def deferring(make: Callable[[], Any]) -> Any:
@@ -42,9 +44,9 @@ def _is_deferring() -> bool:
     return getattr(_local, "is_deferring", False) and active_trace() is not None
 
 
-def _mark(render: Callable[..., str], *tracers: Tracer) -> str:
+def _mark(render: Callable[..., str], *tracers: Tracer, template: str | None = None) -> str:
     pieces = current().pieces
-    pieces.append(Piece(render, [Tracer(Cell(x.value), x.form) for x in tracers]))
+    pieces.append(Piece(render, [Tracer(Cell(x.value), x.form) for x in tracers], template))
     return f"\U000f5055{len(pieces) - 1}\U000f5056"
 
 
@@ -52,14 +54,21 @@ def has_marks(text: str) -> bool:
     return _MARK.search(text) is not None
 
 
+def split(text: str) -> list[str | Piece]:
+    """Plain text and what each mark stands for, in turn."""
+    parts = _MARK.split(text)
+    return [current().pieces[int(x)] if i % 2 else x for i, x in enumerate(parts)]
+
+
 class Text:
     """A string with marks. `fill` takes the plain values of `tracers`."""
 
     def __init__(self, text: str) -> None:
-        parts = _MARK.split(text)
-        pieces = [current().pieces[int(number)] for number in parts[1::2]]
+        parts = split(text)
+        literals = [x for x in parts if isinstance(x, str)]
+        pieces = [x for x in parts if isinstance(x, Piece)]
         self.tracers = [x for piece in pieces for x in piece.tracers]
-        self.fill = _filler(parts[::2], [(piece.render, len(piece.tracers)) for piece in pieces])
+        self.fill = _filler(literals, [(piece.render, len(piece.tracers)) for piece in pieces])
 
 
 def _filler(
@@ -114,7 +123,7 @@ def percent(template: Any, values: Any) -> Any:
         found = dict(zip(paths, plain, strict=True))
         return str(template % containers.map_leaves(lambda x, path: found.get(path, x), skeleton))
 
-    return _mark(render, *traced.values())
+    return _mark(render, *traced.values(), template=template)
 
 
 def _known(x: Tracer) -> Any:

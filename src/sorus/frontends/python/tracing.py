@@ -144,11 +144,12 @@ def trace(
     kwargs: Mapping[str, Any],
     history: History,
     static: Collection[str] = (),
+    kind: type[Traced] = Traced,
 ) -> Traced:
     """`like` has the names of the parameters."""
     choices, names = Choices(), positional_names(like, len(args))
     while True:
-        traced = Traced(choices, history)
+        traced = kind(choices, history)
         try:
             with traced.active():
                 try:

@@ -1,0 +1,1 @@
+"""The functions that an export's header declares, written in the kernel language."""
