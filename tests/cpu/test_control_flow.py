@@ -81,27 +81,16 @@ def test_a_matrix_that_a_loop_does_not_change_is_packed_once():
         np.testing.assert_allclose(entry(xs, w)[0], h, atol=1e-5)
 
 
-def countdown():
-    def body(ops, itself, n):
-        def deeper(ops):
-            return ops.apply(P.add, n, flow.call(ops, itself, ops.apply(P.sub, n, 1))[0])
-
-        return flow.if_(ops, ops.apply(P.equal, n, 0), lambda ops: n, deeper)
-
-    callee = flow.function("countdown", [INT], [INT], body)
-    return flow.module_of(lambda ops, n: flow.call(ops, callee, n), INT, functions=[callee])
-
-
 def test_both_backends_recurse_exactly_as_deep_as_they_claim():
-    module, deepest = countdown(), np.array(MAX_CALL_DEPTH - 1)
-    for run in lambda n: reference.run(module, [n]), flow.native(countdown()):
+    module, deepest = flow.countdown(), np.array(MAX_CALL_DEPTH - 1)
+    for run in lambda n: reference.run(module, [n]), flow.native(flow.countdown()):
         with pytest.raises(errors.ExecutionError, match="nested more than 2000 deep"):
             run(np.array(MAX_CALL_DEPTH))
         assert run(deepest)[0] == deepest * (deepest + 1) // 2
 
 
 def test_runaway_recursion_on_a_small_stack_is_an_error():
-    entry, seen = flow.native(countdown()), []
+    entry, seen = flow.native(flow.countdown()), []
 
     def recurse():
         seen.append(entry(np.array(10))[0])

@@ -1,9 +1,11 @@
 """Compile modules for the CPU, and run them where a stray access can't go unnoticed."""
 
 import ctypes
+import functools
 import mmap
 import weakref
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +20,9 @@ from sorus.executable.program import Program
 from sorus.ir import dims
 from sorus.ir.dtypes import FLOATS, bf16, f16, f32, f64
 from sorus.ir.types import TensorType
+from support.foreign import ExportedProgram
 from support.ir import build, random_array
-from support.native import HOST
+from support.native import HOST, can_run
 
 #: A few roundings of each dtype.
 TOLERANCES = {f64: 1e-13, f32: 1e-5, f16: 2e-3, bf16: 2e-2}
@@ -75,9 +78,18 @@ def image_of(module, target=HOST):
     return Image.of(cache.in_memory(compiler.to_native(module, target).sections()))
 
 
+def programs(module, thread_counts, target=HOST, guarded=True):
+    """One for each number of threads. Code that the host can't run is exported and emulated."""
+    if not can_run(target):
+        run = ExportedProgram(module, target).run
+        counts = thread_counts if target.is_linux else [1]
+        return [SimpleNamespace(run=functools.partial(run, threads=count)) for count in counts]
+    image, kind = image_of(module, target), GuardedProgram if guarded else Program
+    return [kind(image, loading.runtime(), count) for count in thread_counts]
+
+
 def compiled(module, threads=2, target=HOST, guarded=True):
-    kind = GuardedProgram if guarded else Program
-    return kind(image_of(module, target), loading.runtime(), threads)
+    return programs(module, [threads], target, guarded)[0]
 
 
 def inputs_for(module, **sizes):
@@ -114,10 +126,9 @@ def check(module, *input_sets, threads=(1, 2, 5), target=HOST):
 
 def _compare(module, sets, comparisons, threads, target):
     wanted = [reference.run(module, inputs) for inputs in sets]
-    image = image_of(module, target)
-    programs = [GuardedProgram(image, loading.runtime(), count) for count in threads]
+    runners = programs(module, threads, target)
     for inputs, expected in zip(sets, wanted, strict=True):
-        first, *others = (program.run(inputs) for program in programs)
+        first, *others = (program.run(inputs) for program in runners)
         for (label, compare), actual, right in zip(comparisons, first, expected, strict=True):
             compare(actual, right, f"{label}, giving the shape {right.shape}")
         for other in others:

@@ -103,6 +103,20 @@ def module_of(main, *types, overwrites=None, functions=()):
     return module
 
 
+def countdown():
+    """Sums the numbers down to 0, by recursion."""
+
+    def body(ops, itself, n):
+        def deeper(ops):
+            return ops.apply(P.add, n, call(ops, itself, ops.apply(P.sub, n, 1))[0])
+
+        return if_(ops, ops.apply(P.equal, n, 0), lambda ops: n, deeper)
+
+    scalar = TensorType(i64, ())
+    callee = function("countdown", [scalar], [scalar], body)
+    return module_of(lambda ops, n: call(ops, callee, n), scalar, functions=[callee])
+
+
 def native(module, callbacks=(), threads=1):
     """The entry on arrays. This optimizes `module` in place."""
     compiler.optimize(module)

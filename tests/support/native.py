@@ -8,11 +8,14 @@ from sorus.native.target import NAMED_TARGETS
 
 HOST = llvm.host_target()
 
+
+def can_run(target):
+    return target.architecture == HOST.architecture and target.features <= HOST.features
+
+
 #: The host, and every named target whose code the host can run.
 RUNNABLE_TARGETS = {"host": HOST} | {
-    name: target
-    for name, target in NAMED_TARGETS.items()
-    if target.architecture == HOST.architecture and target.features <= HOST.features
+    name: target for name, target in NAMED_TARGETS.items() if can_run(target)
 }
 
 

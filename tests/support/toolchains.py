@@ -8,12 +8,12 @@ import os
 import platform
 import shutil
 import subprocess
-from pathlib import Path
+from importlib import resources
 from typing import NamedTuple
 
 import pytest
 
-_RUN_WASI = Path(__file__).with_name("run_wasi.mjs")
+_RUN_WASI = resources.files("sorus.exporting") / "templates" / "run.mjs"
 
 
 def unavailable(reason):

@@ -45,11 +45,16 @@ def overlap(start: kl.Val, nbytes: kl.Index, other: kl.Val, other_nbytes: kl.Ind
     return kl.greater(start, other) < kl.lesser(start + nbytes, other + other_nbytes)
 
 
+def lowest_safe_address() -> kl.Val:
+    """How low this thread's stack may go and still leave room for kernels, or 1."""
+    low, size = libc.stack_bounds()
+    return low + kl.lesser(size // 2, _STACK_RESERVE) + 1
+
+
 def stack_limit(key: kl.Val) -> kl.Val:
-    """How low this thread's stack may go, or 0. Asking is slow, so each thread asks once."""
+    """`lowest_safe_address`, or 0. On Linux asking is slow, so each thread asks once."""
     with kl.when(libc.get_specific(key) == 0):
-        low, size = libc.stack_bounds()
-        libc.set_specific(key, low + kl.lesser(size // 2, _STACK_RESERVE) + 1)
+        libc.set_specific(key, lowest_safe_address())
     limit = libc.get_specific(key)
     # Far below it lies another stack, such as a fiber's, about which nothing is known.
     return kl.select(kl.stack(kl.i64, 1).address() < limit - _STACK_RESERVE, 0, limit)
