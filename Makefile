@@ -1,8 +1,10 @@
 PYTHON ?= python3
 DEMO := .venv-demo
 TEST := .venv-test
+BENCH := .venv-bench
+RECORDS := $(BENCH)/records.jsonl
 
-.PHONY: demo install-test test
+.PHONY: bench demo install-test test
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -18,7 +20,15 @@ test: install-test
 	$(TEST)/bin/lint-imports --no-logo
 	$(TEST)/bin/pytest -n 2
 
+bench: $(BENCH)/installed
+	rm -f $(RECORDS)
+	for name in models steps networks sweep; do \
+		$(BENCH)/bin/python benchmarks/$$name.py --record $(RECORDS) || exit; \
+	done
+	$(BENCH)/bin/python benchmarks/chart.py $(RECORDS) docs/performance.svg
+
 $(TEST)/installed: EXTRAS := [dev]
+$(BENCH)/installed: EXTRAS := [bench]
 
 # The stamp is written last, so an interrupted install is done again.
 .venv-%/installed: pyproject.toml

@@ -27,6 +27,7 @@ def parser(description: str | None, rounds: int = timing.ROUNDS) -> argparse.Arg
     options = argparse.ArgumentParser(description=description)
     options.add_argument("--threads", type=_threads, default="2", help="for every engine (2)")
     options.add_argument("--rounds", type=positive, default=rounds, help=f"of turns ({rounds})")
+    options.add_argument("--record", type=Path, help="add the speed ratios to a file, for chart.py")
     return options
 
 
@@ -77,6 +78,14 @@ def note(message: str) -> None:
 def ratio(ratios: Sequence[float]) -> str:
     """The median, and the range."""
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def record(
+    options: argparse.Namespace, label: str, ratios: Sequence[float], target: float | None
+) -> None:
+    if options.record and target:
+        with options.record.open("a") as file:
+            print(json.dumps({"label": label, "ratios": ratios, "target": target}), file=file)
 
 
 def print_setting(options: argparse.Namespace, *packages: str) -> None:

@@ -27,6 +27,8 @@ from sorus.diagnostics import profiling, timing
 
 NAMES = sorted(p.stem.removeprefix("network_") for p in Path(__file__).parent.glob("network_*.py"))
 CHECKED_STEPS = 20
+#: The speed wanted, over that of the faster rival.
+TARGET = 1.4
 
 
 def checked_steps(network, threads, rivals):
@@ -54,6 +56,8 @@ def speed_row(network, options):
 
     ours, *theirs = map(on_batches, steps)
     races = timing.race(ours, theirs, options.rounds, measuring.note)
+    best = min(races, key=lambda race: race.speedup)
+    measuring.record(options, f"Training {network.LABEL.partition(',')[0]}", best.speedups, TARGET)
     ratios = [measuring.ratio(race.speedups) for race in races]
     errors = f"{error:.1e} ({network.TOLERANCE:.0e})"
     return [network.LABEL, f"{races[0].seconds * 1e3:.0f}", *ratios, errors]

@@ -66,6 +66,8 @@ MODELS = {
     "mlp-784": lambda: mlp(128, 784, 512, 512, 10),
     "rnn-100": lambda: rnn(100),
 }
+#: The speed wanted, over JAX's.
+TARGETS = {"mlp-small": 3, "mlp-784": 1.5, "rnn-100": 4}
 
 
 def sorus_step(threads, loss, p, x, y):
@@ -152,6 +154,10 @@ def steps(options):
         losses = [[float(call()) for _ in range(3)] for call in calls]
         np.testing.assert_allclose(losses[1:], losses[:1] * len(calls[1:]), rtol=1e-4)
         races = timing.race(calls[0], calls[1:], options.rounds)
+        if over_jax := dict(zip(options.rivals, races, strict=True)).get("JAX"):
+            measuring.record(
+                options, f"Training {name}, over JAX", over_jax.speedups, TARGETS[name]
+            )
         seconds = first_call_seconds(name, options.threads)
         ratios = [measuring.ratio(race.speedups) for race in races]
         rows.append([name, f"{races[0].seconds * 1e3:.3f}", *ratios, f"{seconds:.2f}"])

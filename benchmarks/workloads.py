@@ -1,12 +1,14 @@
 """Real models and their inputs. Each is downloaded or exported once, into the user's cache."""
 
 import contextlib
+import functools
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import exporting
 import measuring
 import numpy as np
 import platformdirs
@@ -14,6 +16,10 @@ import platformdirs
 from sorus.frontends.hub import HubFile
 
 Feed = dict[str, np.ndarray]
+
+DISTILGPT2 = "distilbert/distilgpt2"
+WHISPER = "openai/whisper-tiny"
+PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 _EXPORTS = platformdirs.user_cache_path("sorus-benchmarks")
 _MINILM_VOCABULARY = 30522
@@ -24,6 +30,8 @@ class Workload(NamedTuple):
     #: Gives the model's path.
     fetch: Callable[[], str]
     feeds: dict[str, Feed]
+    #: By feed: the speed wanted, over that of the best peer.
+    targets: Mapping[str, float] = {}
 
 
 def _minilm() -> str:
@@ -35,38 +43,112 @@ def _tokens(*shape: int) -> Feed:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
-def _resnet50() -> str:
-    folder = _EXPORTS / "resnet-50"
+def _exported(name: str, export: Callable[[Path], None]) -> str:
+    folder = _EXPORTS / name
     if not folder.exists():
-        measuring.note(f"Exporting ResNet-50 to {folder}")
+        measuring.note(f"Exporting {name} to {folder}")
         _EXPORTS.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=_EXPORTS) as scratch:
             # Renamed once it is whole, with its external data.
             (partial := Path(scratch, "partial")).mkdir()
             with contextlib.redirect_stdout(sys.stderr):
-                _export_classifier("microsoft/resnet-50", partial / "model.onnx")
+                export(partial / "model.onnx")
             partial.rename(folder)
     return str(folder / "model.onnx")
 
 
-def _export_classifier(name: str, path: Path) -> None:
-    import torch
-    import transformers
+def _classifier(name: str) -> str:
+    return _exported(name.partition("/")[2], functools.partial(exporting.classifier, name))
 
-    model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
-    example = (torch.from_numpy(_image()["x"]),)
-    torch.onnx.export(model, example, path, input_names=["x"], output_names=["logits"])
+
+def _mobilenet() -> str:
+    def export(path: Path) -> None:
+        import mobilenet
+
+        mobilenet.export(path)
+
+    return _exported("mobilenet-v2", export)
+
+
+def _distilgpt2() -> str:
+    return _exported("distilgpt2", functools.partial(exporting.language_model, DISTILGPT2))
+
+
+def _whisper_encoder() -> str:
+    return _exported("whisper-tiny-encoder", functools.partial(exporting.speech_encoder, WHISPER))
+
+
+def _whisper_decoder() -> str:
+    return _exported("whisper-tiny-decoder", functools.partial(exporting.speech_decoder, WHISPER))
+
+
+def _normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def _continuation(new: int, past: int) -> Feed:
+    caches = {name: _normal(1, 12, past, 64) for name in exporting.cache_names("past", 6)}
+    return {"input_ids": _tokens(1, new)["input_ids"], **caches}
+
+
+def speech(phonemes: list[int]) -> Feed:
+    """For a Piper voice. The scales are for noise, for length, and for noise in durations."""
+    return {
+        "input": np.array([phonemes]),
+        "input_lengths": np.array([len(phonemes)]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
 
 
 def _image() -> Feed:
-    return {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    return {"x": _normal(1, 3, 224, 224)}
 
 
 WORKLOADS = {
     "minilm": Workload(
-        "MiniLM-L6", _minilm, {f"{b}x{n}": _tokens(b, n) for b, n in [(1, 16), (1, 128), (16, 64)]}
+        "MiniLM-L6",
+        _minilm,
+        {f"{b}x{n}": _tokens(b, n) for b, n in [(1, 16), (1, 128), (16, 64)]},
+        {"1x16": 1.4, "1x128": 1.2, "16x64": 1.1},
     ),
-    "resnet50": Workload("ResNet-50", _resnet50, {"1x3x224x224": _image()}),
+    "resnet50": Workload(
+        "ResNet-50",
+        lambda: _classifier("microsoft/resnet-50"),
+        {"1x3x224x224": _image()},
+        {"1x3x224x224": 1.2},
+    ),
+    "mobilenet": Workload(
+        "MobileNetV2", _mobilenet, {"1x3x224x224": _image()}, {"1x3x224x224": 1.1}
+    ),
+    "vit": Workload(
+        "ViT-base",
+        lambda: _classifier("google/vit-base-patch16-224"),
+        {"1x3x224x224": _image()},
+        {"1x3x224x224": 1.05},
+    ),
+    "distilgpt2": Workload(
+        "DistilGPT2",
+        _distilgpt2,
+        {f"{new} after {past}": _continuation(new, past) for new, past in [(64, 0), (1, 64)]},
+        {"64 after 0": 1.05, "1 after 64": 1.2},
+    ),
+    "whisper-encoder": Workload(
+        "Whisper-tiny encoder",
+        _whisper_encoder,
+        {"30 s": {"features": _normal(1, 80, 3000)}},
+        {"30 s": 1.1},
+    ),
+    "whisper-decoder": Workload(
+        "Whisper-tiny decoder",
+        _whisper_decoder,
+        {"1x16": {"input_ids": _tokens(1, 16)["input_ids"], "encoded": _normal(1, 1500, 384)}},
+    ),
+    "piper": Workload(
+        "Piper LJSpeech",
+        lambda: HubFile(PIPER).path,
+        {"50 phonemes": speech([*range(10, 60)])},
+        {"50 phonemes": 1.1},
+    ),
 }
 
 

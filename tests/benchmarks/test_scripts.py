@@ -1,8 +1,10 @@
 """The benchmarks' parts that need no download, so that the scripts don't rot."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
@@ -26,6 +28,7 @@ def test_compile_time_prints_a_row_for_each_graph():
 
 def test_speed_and_memory_rows(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
+    import chart
     import models
     import workloads
 
@@ -33,8 +36,17 @@ def test_speed_and_memory_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(models.timing, "PAUSE_SECONDS", 0)
     path, feed = str(tmp_path / "model.onnx"), {"x": np.ones(1 << 22, np.float32)}
     onnx.save(single("Neg", {"x": ["n"]}), path)
-    (row,) = models.speed_rows(workloads.Workload("Neg", lambda: path, {"long": feed}), 1, 1)
-    assert (row[0], float(row[-1])) == ("Neg long", 0)
+    monkeypatch.setattr(models, "OpenVino", lambda path, *_: models.OnnxRuntime(path, 1))
+    monkeypatch.setattr(models.peaks, "_BYTES", 1 << 20)
+    records = tmp_path / "records"
+    options = models.measuring.parser("").parse_args(
+        ["--threads=1", "--rounds=1", f"--record={records}"]
+    )
+    workload = workloads.Workload("<Neg>", lambda: path, {"long": feed}, {"long": 1.5})
+    (row,) = models.speed_rows(workload, options)
+    assert (row[0], float(row[-1])) == ("<Neg> long", 0)
+    drawing = ElementTree.fromstring(chart.drawing([json.loads(records.read_text())]))
+    assert "<Neg> long" in drawing.itertext()
     # The peak is the child's own: an input and an output of 16 MiB each are all that differs.
     short, long = (
         workloads.serve_once("onnxruntime", path, {"x": x}, 1).peak_bytes
