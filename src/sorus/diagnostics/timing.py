@@ -14,6 +14,12 @@ BLOCK_SECONDS = 0.3
 PAUSE_SECONDS = 0.3
 
 
+class Pace(NamedTuple):
+    block_seconds: float
+    pause_seconds: float
+    clock: Callable[[], float] = time.perf_counter
+
+
 class Race(NamedTuple):
     seconds: float
     rival_seconds: float
@@ -35,13 +41,18 @@ def _quiet(stage: str) -> None:
     pass
 
 
-def block(call: Call) -> list[float]:
+def _usual_pace() -> Pace:
+    return Pace(BLOCK_SECONDS, PAUSE_SECONDS)
+
+
+def block(call: Call, pace: Pace | None = None) -> list[float]:
     """The seconds that each call took, in a block of at least one."""
     times: list[float] = []
-    end = time.perf_counter() + BLOCK_SECONDS
-    while (start := time.perf_counter()) < end or not times:
+    seconds, _, clock = pace or _usual_pace()
+    end = clock() + seconds
+    while (start := clock()) < end or not times:
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return times
 
 
@@ -51,16 +62,20 @@ def repeat(call: Call, rounds: int = ROUNDS, progress: Progress = _quiet) -> lis
 
 
 def race(
-    call: Call, rivals: Sequence[Call], rounds: int = ROUNDS, progress: Progress = _quiet
+    call: Call,
+    rivals: Sequence[Call],
+    rounds: int = ROUNDS,
+    progress: Progress = _quiet,
+    pace: Pace | None = None,
 ) -> list[Race]:
     """One result for each rival. All take turns in blocks, so that a machine whose speed drifts
     treats them alike."""
-    contenders = [call, *rivals]
+    contenders, pace = [call, *rivals], pace or _usual_pace()
     medians: list[list[float]] = [[] for _ in contenders]
     for _ in _announced(rounds, progress):
         for contender, own in zip(contenders, medians, strict=True):
-            time.sleep(PAUSE_SECONDS)
-            own.append(statistics.median(block(contender)))
+            time.sleep(pace.pause_seconds)
+            own.append(statistics.median(block(contender, pace)))
     return [Race.of(medians[0], theirs) for theirs in medians[1:]]
 
 
