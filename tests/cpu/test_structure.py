@@ -92,6 +92,14 @@ def test_equal_kernels_compile_once():
     assert many.count("\ndefine ") == few.count("\ndefine ")
 
 
+def test_kernels_that_differ_only_in_symbols_compile_once():
+    def function(ops, *inputs):
+        return [ops.apply(P.exp, x) for x in inputs]
+
+    code = llvm_ir(function, ("a", "b"), ("c", "b"), ("d", "a"))
+    assert len(re.findall(r"define .*@loops", code)) == 1
+
+
 def test_a_chain_takes_turns_in_two_slots():
     module = build(layers(20), tensor("n", 64))
     compiler.optimize(module)

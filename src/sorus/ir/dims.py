@@ -19,6 +19,8 @@ from sorus.errors import UnsupportedError
 MAX_SIZE = 1 << 48
 _MAX_TEXT = 8000
 _PROOF_DEPTH = 3
+#: A model asks the same few questions about its sizes at node after node.
+_remembered = functools.lru_cache(maxsize=1024, typed=True)
 
 
 class Atom:
@@ -90,9 +92,11 @@ class Sym:
         raise TypeError(f"whether {self} is zero is only known at run time")
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect([*self.terms.items(), *terms_of(other).items()])
+        return self if other == 0 else _collect([*self.terms.items(), *terms_of(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
         others = terms_of(other)
         if len(self.terms) * len(others) > _MAX_TEXT:
             raise UnsupportedError("a size depends on the input sizes in too complex a way")
@@ -250,6 +254,7 @@ def _linear_atom(dim: Dim, functions: tuple[str, ...]) -> tuple[Atom, int, Dim] 
     return atom, coefficient, dim - _of(atom) * coefficient
 
 
+@_remembered
 def is_nonnegative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:
     """Whether `dim >= 0` can be proved."""
     low, high = bounds(dim)
@@ -271,7 +276,8 @@ def is_nonnegative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:
     return any(cases) if (atom.function == "max") == (coefficient > 0) else all(cases)
 
 
-def _extreme(function: str, dims: Iterable[Dim]) -> Dim:
+@_remembered
+def _extreme(function: str, *dims: Dim) -> Dim:
     sign = 1 if function == "max" else -1
     kept: list[Dim] = []
     for dim in dims:
@@ -289,13 +295,14 @@ def _extreme(function: str, dims: Iterable[Dim]) -> Dim:
 
 
 def minimum(*dims: Dim) -> Dim:
-    return _extreme("min", dims)
+    return _extreme("min", *dims)
 
 
 def maximum(*dims: Dim) -> Dim:
-    return _extreme("max", dims)
+    return _extreme("max", *dims)
 
 
+@_remembered
 def ifzero(test: Dim, zero: Dim, otherwise: Dim) -> Dim:
     """`zero if test == 0 else otherwise`."""
     if test == 0:

@@ -50,6 +50,8 @@ class CompiledKernel(NamedTuple):
     #: For each thread.
     scratch_bytes: Dim | None
     failure: Template | None
+    #: The words of the frame that hold the sizes which it reads, as its entry must list them.
+    size_words: tuple[int, ...] = ()
 
 
 def report(context: kl.Record, size: Sizes, message: Sequence[Part]) -> Template:
@@ -94,12 +96,14 @@ class _Launched(Invocation):
         self,
         function: kl.Function,
         parameters: tuple[kl.Ptr, kl.Ptr, kl.Ptr, kl.Val],
-        symbols: dict[str, int],
+        symbols: Sequence[str],
         operands: Sequence[View],
     ) -> None:
         self._function = function
         self._frame, self._entry, self._team, self._thread = parameters
-        self.size = Sizes({name: self._frame[word] for name, word in symbols.items()}.__getitem__)
+        listed = enumerate(symbols, launch.ENTRY_OPERANDS)
+        self.size = Sizes({name: self._frame[self._entry[i]] for i, name in listed}.__getitem__)
+        self._pairs = self._entry + (launch.ENTRY_OPERANDS + len(symbols))
         self.pointers = [
             self._operand(index).of(view.dtype) + self.size(view.offset)
             for index, view in enumerate(operands)
@@ -108,7 +112,7 @@ class _Launched(Invocation):
         self.failure: Template | None = None
 
     def _operand(self, index: int) -> kl.Ptr:
-        pair = self._entry + (launch.ENTRY_OPERANDS + 2 * index)
+        pair = self._pairs + 2 * index
         return kl.pointer_at(self._frame[pair[0]]) + pair[1]
 
     def scratch(self, *arrays: tuple[DType, Dim]) -> list[kl.Ptr]:
@@ -160,16 +164,25 @@ def compile_kernel(
     writes: Sequence[View],
 ) -> CompiledKernel:
     """The kernel's function in `module`, which is written now unless an equal one is there."""
-    reads, writes = (tuple(view.anonymous() for view in views) for views in (reads, writes))
+    # Symbols are numbered as they first occur, so that kernels which differ only in them are equal.
+    sizes = (dim for view in (*reads, *writes) for dim in (*view.shape, *view.strides, view.offset))
+    found = [name for dim in sizes if isinstance(dim, Sym) for name in sorted(dim.symbols)]
+    found += [name for view in (*reads, *writes) for name in sorted(view.symbols)]
+    own = sorted(kernel.symbols)
+    given = [name for name in dict.fromkeys(found) if name not in own]
+    numbered = [f"\0{number}" for number in range(len(given))]
+    renaming = dict(zip(given, map(dims.symbol, numbered), strict=True))
+    reads, writes = (
+        tuple(view.anonymous().renamed(renaming) for view in views) for views in (reads, writes)
+    )
 
     def define() -> CompiledKernel:
         function = kl.Function(module.claim(type(kernel).__name__.lower()), launch.KERNEL)
-        names = sorted(kernel.symbols.union(*(view.symbols for view in (*reads, *writes))))
         calls = []
 
         def write(frame: kl.Ptr, entry: kl.Ptr, team: kl.Ptr, thread: kl.Val) -> None:
-            symbols = {name: words.of[name] for name in names}
-            call = _Launched(function, (frame, entry, team, thread), symbols, [*reads, *writes])
+            parameters = frame, entry, team, thread
+            call = _Launched(function, parameters, [*own, *numbered], [*reads, *writes])
             calls.append(call)
             if writes:
                 with kl.when(call.size(dims.total(view.distinct_size for view in writes)) == 0):
@@ -179,4 +192,8 @@ def compile_kernel(
         function.define(module, write)
         return CompiledKernel(function, calls[0].scratch_bytes, calls[0].failure)
 
-    return module.once((kernel, reads, writes), define)
+    function, scratch_bytes, failure, _ = module.once((kernel, reads, writes, len(given)), define)
+    if scratch_bytes is not None:
+        back = dict(zip(numbered, map(dims.symbol, given), strict=True))
+        scratch_bytes = dims.substitute(scratch_bytes, back)
+    return CompiledKernel(function, scratch_bytes, failure, tuple(words.of[x] for x in own + given))

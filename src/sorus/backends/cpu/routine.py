@@ -95,8 +95,8 @@ class RoutineWriter(Prologue):
         tables = self.tables
         entries: list[int] = []
         for step in launches:
-            function, _, failure = tables.kernels[step]
-            operands = []
+            function, _, failure, size_words = tables.kernels[step]
+            operands = list(size_words)
             for view in (*step.reads, *step.writes):
                 word, offset = self.layout.place(view.buffer)
                 operands += [word, offset + view.fixed_offset * view.dtype.itemsize]

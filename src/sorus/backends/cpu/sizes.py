@@ -60,14 +60,25 @@ class Sizes:
 
 
 class CheckedSizes(Sizes):
-    """Evaluates any size, and remembers in `overflowed` whether 64 bits were too few."""
+    """Evaluates any size, and remembers in `overflowed` whether 64 bits were too few. It
+    reuses what it has computed, so it serves one run of straight-line code."""
 
     def __init__(self, read: Callable[[str], kl.Val]) -> None:
         super().__init__(read)
         self.overflowed = kl.const(False, kl.boolean)
+        self._known: dict[Dim | Atom, kl.Index] = {}
 
     def __call__(self, dim: Dim) -> kl.Index:
-        return self.number(dim) if isinstance(dim, int) else super().__call__(dim)
+        if isinstance(dim, int):
+            return self.number(dim)
+        if dim not in self._known:
+            self._known[dim] = super().__call__(dim)
+        return self._known[dim]
+
+    def _atom(self, atom: Atom) -> kl.Index:
+        if atom not in self._known:
+            self._known[atom] = super()._atom(atom)
+        return self._known[atom]
 
     def number(self, number: int) -> kl.Index:
         if not -(1 << 63) <= number < 1 << 63:
