@@ -65,6 +65,19 @@ def _matches(
         yield taken(Term(ops, ops.constant(targets)), found)
 
 
+def _column_weights(
+    ops: NodeOps, columns: Sequence[int], weights: Sequence[float], width: int
+) -> Term:
+    if len(weights) != len(columns):
+        raise ModelError(f"it needs {len(columns)} weights, and has {len(weights)}")
+    if len(set(zip(columns, weights, strict=True))) > len(set(columns)):
+        raise UnsupportedError("n-grams that count in one place must have the same weight")
+    inputs = ops.constant(columns, i64), ops.constant(weights, f32)
+    return Term(
+        ops, ops.emit(P.scatter, zeros(ops, TensorType(f32, (width,))), *inputs, axis=0, add=False)
+    )
+
+
 @converts("TfIdfVectorizer")
 def tf_idf_vectorizer(
     ops: NodeOps,
@@ -106,7 +119,5 @@ def tf_idf_vectorizer(
     counts = Term(ops, ops.slice_axis(ops.reshape(totals, (rows, width + 1)), 1, 0, width))
     counts = cast(counts > 0 if mode == "IDF" else counts, f32)
     if weights and mode != "TF":
-        if len(weights) < width:
-            raise ModelError(f"it needs {width} weights, and has {len(weights)}")
-        counts = counts * Term(ops, ops.constant(weights[:width], f32))
+        counts = counts * _column_weights(ops, ngram_indexes, weights, width)
     return ops.reshape(counts.value, (*x.shape[:-1], width))
