@@ -12,7 +12,6 @@ from workloads import WORKLOADS, Feed, Workload, serve_once
 
 from sorus import loading
 from sorus.diagnostics import timing
-from sorus.diagnostics.difference import difference
 from sorus.diagnostics.onnx_runtime import OnnxRuntime
 from sorus.executable import limits
 from sorus.executable.arguments import checked_inputs, in_order
@@ -35,7 +34,7 @@ def speed_rows(workload: Workload, options: argparse.Namespace) -> Iterator[list
         measuring.note(f"Timing {label}")
         ours = functools.partial(session.run, None, feed)
         peers = [onnx_runtime, OpenVino(path, threads, feed)]
-        differences = [max(map(difference, ours(), peer.run(feed))) for peer in peers]
+        differences = [workload.worst(ours(), peer.run(feed)) for peer in peers]
         if not differences[0].is_tolerated:
             raise SystemExit(f"{label} differs from ONNX Runtime: {differences[0].description}")
         if not differences[1].is_tolerated:

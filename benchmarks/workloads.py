@@ -1,5 +1,9 @@
-"""Real models and their inputs. Each is downloaded or exported once, into the user's cache."""
+"""Real models and their inputs. Each is downloaded or exported once, into the user's cache.
 
+As a script, this fetches one model and prints its path.
+"""
+
+import argparse
 import contextlib
 import functools
 import sys
@@ -13,6 +17,7 @@ import measuring
 import numpy as np
 import platformdirs
 
+from sorus.diagnostics.difference import Difference, difference
 from sorus.frontends.hub import HubFile
 
 Feed = dict[str, np.ndarray]
@@ -32,6 +37,11 @@ class Workload(NamedTuple):
     feeds: dict[str, Feed]
     #: By feed: the speed wanted, over that of the best peer.
     targets: Mapping[str, float] = {}
+    #: For a model that magnifies rounding beyond what `difference` allows by default.
+    tolerance: float | None = None
+
+    def worst(self, found: list[np.ndarray], expected: list[np.ndarray]) -> Difference:
+        return max(difference(*pair, self.tolerance) for pair in zip(found, expected, strict=True))
 
 
 def _minilm() -> str:
@@ -147,7 +157,8 @@ WORKLOADS = {
         "Piper LJSpeech",
         lambda: HubFile(PIPER).path,
         {"50 phonemes": speech([*range(10, 60)])},
-        {"50 phonemes": 1.1},
+        # On this input, ONNX Runtime with and without its optimizations differs by 2e-4.
+        tolerance=5e-4,
     ),
 }
 
@@ -160,3 +171,9 @@ def serve_once(
         np.savez(inputs, **feed)
         inputs.flush()
         return measuring.in_new_process("serve_once.py", engine, path, inputs.name, threads, calls)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=WORKLOADS)
+    print(WORKLOADS[parser.parse_args().model].fetch())
