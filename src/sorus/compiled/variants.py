@@ -41,10 +41,7 @@ def build(
     """`earlier` has the function's other variants, by the number of their compile."""
     guard, inputs, module = traced.mirror.guard, traced.mirror.inputs.all, traced.module
     forms = [entry.tracer.form for entry in inputs]
-    # An array that was computed may have taken its order from any input.
-    cells, relied = [entry.tracer.cell for entry in inputs], traced.relies_on_order
-    ordered = {i for i, cell in enumerate(cells) if cell in relied or relied.difference(cells)}
-    adapter = _Adapter(module, ordered)
+    adapter = _Adapter(module, traced.must_be_row_major())
     adapter.entry = (loader or load)(module, forms, traced.output_forms, traced.callbacks, threads)
     guard.namespace.update(entry=adapter.entry, adapter=adapter, Stopped=Stopped)
     listed = ", ".join(entry.source.code for entry in inputs)

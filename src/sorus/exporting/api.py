@@ -12,7 +12,7 @@ from sorus.errors import InputError, ModelError
 from sorus.exporting import compiling, folder, sources, weights_file
 from sorus.exporting.plan import EntryPoint, Plan
 from sorus.frontends.models import import_model
-from sorus.frontends.source import ModelSource
+from sorus.frontends.source import Exported, ModelSource
 from sorus.loading import Progress
 from sorus.native import llvm
 from sorus.native.target import Target, target_for
@@ -45,12 +45,12 @@ def export(
     if not isinstance(directory, str | os.PathLike) or "\0" in os.fsdecode(directory):
         raise InputError(f"the third argument must be the path of a folder, not {directory!r}")
     path, machine = Path(os.fsdecode(directory)), target_for(target, cpu)
-    if isinstance(fn, Mapping) or callable(fn):
+    if isinstance(fn, Mapping) or (callable(fn) and not isinstance(fn, Exported)):
         from sorus.exporting.functions import plan_for
 
         check_destination(path, name)
         write(plan_for(fn, example_args, state, dynamic_axes), path, name, machine)
-    elif example_args not in (None, ()) or state is not None or dynamic_axes is not None:
+    elif example_args is not None or state is not None or dynamic_axes is not None:
         raise InputError(
             "a model has its own inputs and sizes: pass None for example_args, and leave out "
             "state and dynamic_axes"

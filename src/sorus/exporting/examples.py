@@ -91,6 +91,8 @@ class Recorded:
         self.leaves = list(map(self._leaf, paths, found[len(outsides) :]))
         self.identities = [self.identity(leaf.path, leaf.value) for leaf in self.leaves]
         self.written = set(recording.module.overwrites.values())
+        #: The paths of the numbers whose values are part of the code.
+        self.fixed = recording.declared.read - {x.source.path for x in mirror.inputs.all}
 
     def identity(self, path: str, value: Any = None) -> Hashable:
         """The same in every entry point. An array is its memory, and a number is its place."""
@@ -111,7 +113,10 @@ class Recorded:
             return given
         scopes = [scope for scope in self._scopes if path.startswith(scope)]
         name = path.removeprefix(max(scopes, key=len, default=""))
-        return Leaf(_dotted(re.sub(r"^\w+\.__self__\b", "self", name)), path, value, None)
+        if name == path:
+            # The function itself holds it: it is a method, or an object that can be called.
+            name = re.sub(r"^\w+(\.__self__\b)?", "self", path)
+        return Leaf(_dotted(name), path, value, None)
 
     def public_name(self, leaf: Leaf) -> str:
         holder, rest = self.place(leaf.path)

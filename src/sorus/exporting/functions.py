@@ -2,17 +2,16 @@
 
 import collections
 import itertools
-import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sorus.errors import InputError, UnsupportedError
+from sorus.errors import InputError
 from sorus.executable.interface import Form
+from sorus.exporting import refusals
 from sorus.exporting.examples import Example, Leaf, Recorded
 from sorus.exporting.plan import EntryPoint, Plan, Stored
-from sorus.exporting.recording import IN_PLACE, needed_at_compile_time
 from sorus.frontends.python import containers
 from sorus.frontends.python.trace import active_trace, unsupported
 from sorus.frontends.python.tracer import form_of
@@ -39,8 +38,7 @@ def plan_for(
     _check_axes(dynamic_axes or {}, list(itertools.chain(*given)))
     traced = _trace_all(examples, [_sizes(leaves, dynamic_axes or {}) for leaves in given])
     for recorded, leaves in zip(traced, given, strict=True):
-        _check_nothing_is_fixed(recorded, leaves)
-        _check_replacements(recorded, leaves)
+        refusals.check(recorded, leaves)
     stored = _state(traced, given)
     numbers = {identity: number for number, identity in enumerate(stored)}
     entries = [_entry_point(*each, numbers) for each in zip(traced, given, strict=True)]
@@ -55,6 +53,8 @@ def _examples(fn: Any, example_args: Any) -> list[Example]:
     for name, function in fn.items():
         if not (isinstance(name, str) and name.isprintable() and callable(function)):
             raise InputError(f"an entry point is a name and a function, not {name!r}: {function!r}")
+        if any(kind.__module__.startswith("torch.") for kind in type(function).__mro__):
+            raise InputError("pass torch.export.export(module, args), with None for example_args")
         if not isinstance(example_args[name], tuple | list):
             kind = type(example_args[name]).__name__
             raise InputError(f"the example arguments must be a tuple, not {kind}: write (x,)")
@@ -151,50 +151,9 @@ def _trace_all(examples: Sequence[Example], sizes: Sequence[Mapping[str, str]]) 
             return traced
 
 
-def _check_nothing_is_fixed(recorded: Recorded, inputs: Sequence[Leaf]) -> None:
-    recording, example = recorded.recording, recorded.example
-    choices, declared = recording.choices, recording.declared
-    traced = {x.source.path for x in recording.mirror.inputs.all}
-    for path in sorted(example.varying & declared.read - traced):
-        raise needed_at_compile_time(path, choices)
-    for leaf in inputs:
-        if leaf.path in declared.read - traced and leaf.path in choices.fixed | choices.sizing:
-            warnings.warn(
-                f"{example.name} needs {leaf.name} at compile time, so it is no input: the export "
-                f"always uses {leaf.value!r}",
-                stacklevel=4,
-            )
-    for path in sorted(choices.fixed & declared.sizes.keys() - {leaf.path for leaf in inputs}):
-        raise needed_at_compile_time(f"the size {declared.sizes[path]!r}", choices, path)
-
-
-def _check_replacements(recorded: Recorded, inputs: Sequence[Leaf]) -> None:
-    """An export copies where Python rebinds a name, which shows if two names share an array."""
-    recording, given = recorded.recording, {leaf.path for leaf in inputs}
-    originals = [x.tracer for x in recording.mirror.inputs.all]
-    held = [x for o in recording.outside.values() for x in (o.initial | (o.read or {})).values()]
-    places = collections.Counter(map(id, held))
-    names = collections.Counter(id(leaf.value) for leaf in recorded.example.leaves())
-    finals = {
-        position: recording.replaced.get(position, tracer).cell
-        for position, tracer in enumerate(originals)
-        if recorded.leaves[position].path not in given or position in recording.replaced
-    }
-    sharers = collections.Counter(finals.values())
-    for position, after in recording.replaced.items():
-        leaf, before = recorded.leaves[position], originals[position]
-        if before.form is Form.ARRAY and max(places[id(before)], names[id(leaf.value)]) > 1:
-            raise UnsupportedError(f"{leaf.path} is tied to another array. {IN_PLACE}")
-        if after.form is Form.ARRAY and sharers[after.cell] > 1:
-            raise UnsupportedError(
-                f"the function makes {leaf.path} share memory with other state, which an export "
-                "can't do. Assign a .copy()"
-            )
-
-
 def _state(traced: Sequence[Recorded], inputs: Sequence[Sequence[Leaf]]) -> dict[Hashable, Stored]:
     """What is written, and the scalars that lie beside it or in a state argument, so that C can set
-    them. A scalar that nothing uses is left out."""
+    them. A scalar is left out if nothing uses it, or if its value is part of any code."""
     written = _written(traced)
     candidates = [
         (recorded, leaf, identity, bool(parameter.users))
@@ -205,12 +164,14 @@ def _state(traced: Sequence[Recorded], inputs: Sequence[Sequence[Leaf]]) -> dict
         )
         if leaf.path not in paths
     ]
-    _check_apart({identity: leaf for _, leaf, identity, _ in candidates}, written)
+    refusals.check_apart({identity: leaf for _, leaf, identity, _ in candidates}, written)
     changing = {_root(leaf) for _, leaf, identity, _ in candidates if identity in written}
+    fixed = {recorded.identity(path) for recorded in traced for path in recorded.fixed}
     state: dict[Hashable, Stored] = {}
     for recorded, leaf, identity, is_used in candidates:
         is_setting = np.ndim(leaf.value) == 0 and (leaf.parameter or _root(leaf) in changing)
-        if identity not in state and (identity in written or (is_used and is_setting)):
+        is_settable = is_used and is_setting and identity not in fixed
+        if identity not in state and (identity in written or is_settable):
             value = np.asarray(leaf.value)
             value = value.astype(value.dtype.newbyteorder("="), copy=False)
             is_python = form_of(leaf.value) is Form.PYTHON
@@ -224,18 +185,6 @@ def _state(traced: Sequence[Recorded], inputs: Sequence[Sequence[Leaf]]) -> dict
 
 def _root(leaf: Leaf) -> str:
     return leaf.name.partition(".")[0]
-
-
-def _check_apart(leaves: Mapping[Hashable, Leaf], written: Set[Hashable]) -> None:
-    arrays = {key: x for key, x in leaves.items() if isinstance(x.value, np.ndarray)}
-    for view in (x for x in arrays.items() if x[1].value.base is not None):
-        for pair in ((view, other) for other in arrays.items() if other[0] != view[0]):
-            (a, first), (b, second) = pair
-            if (a in written or b in written) and np.shares_memory(first.value, second.value):
-                raise InputError(
-                    f"{first.name} and {second.name} overlap, and an entry point writes to one. "
-                    "Keep the whole array, and slice it inside the function"
-                )
 
 
 def _entry_point(

@@ -137,7 +137,7 @@ class Export:
         infos, output_count, in_place = self._entries[name]
         if len(inputs) != len(infos):
             expected = ", ".join(f"{info.name!r} {info}" for info in infos) or "none"
-            raise InputError(f"{len(inputs)} inputs were given. The inputs are: {expected}")
+            raise InputError(f"the call has {len(inputs)} arguments. The inputs are: {expected}")
         arrays, _ = checked_inputs(infos, inputs, self._memory_limit)
         for position in in_place:
             if arrays[position] is not inputs[position] or not arrays[position].flags.writeable:

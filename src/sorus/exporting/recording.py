@@ -36,11 +36,13 @@ class Declared(History):
         #: By path: the name of each size that varies, and of each integer that may decide one.
         self.sizes = sizes
         #: The paths of the Python numbers that an entry point changes, and of all that were read.
-        self.varying, self.read = varying, set[Hashable]()
+        self.varying, self.read = varying, set[str]()
 
     def has_changed(self, key: Hashable, value: Any) -> bool:
-        self.read.add(key)
-        return key[0] in self.sizes if isinstance(key, tuple) else key in self.varying
+        if isinstance(key, tuple):
+            return key[0] in self.sizes
+        self.read.add(str(key))
+        return key in self.varying
 
     def last_fixed(self, key: Hashable) -> tuple[int, Any]:
         return -1, None
@@ -170,7 +172,7 @@ def _refusal(what: str, way_out: str) -> UnsupportedError:
 
 def _outputs(result: Any) -> dict[str, Value]:
     """A dict's keys and a named tuple's fields name them."""
-    named = result._asdict() if isinstance(result, tuple) and hasattr(result, "_fields") else result
+    named = result._asdict() if hasattr(result, "_asdict") else result
     outputs = {}
     for name, leaf in trees.named_leaves(
         named if type(named) is dict else {"output": named}

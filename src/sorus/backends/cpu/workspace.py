@@ -43,6 +43,7 @@ class Workspace:
                 total = kl.lesser(total + kl.greater(nbytes, kl.CACHE_LINE), TOO_MANY_BYTES)
         largest = kl.const(0)
         for step in block.steps:
+            self.depends_on_data |= isinstance(step, steps.Stash)
             for inner in step.blocks:
                 largest = kl.greater(largest, self._inner(step, inner, known))
         return kl.lesser(total + largest, TOO_MANY_BYTES)

@@ -94,6 +94,15 @@ def _reserve(instance: Instance, nbytes: kl.Val) -> int:
     return Status.OK
 
 
+def _limit_stack(instance: Instance) -> None:
+    if not kl.target().is_linux:
+        instance.context["stack_limit"] = calling.lowest_safe_address()
+        return
+    with kl.when(instance["stack_key"] >= 0):
+        limit = calling.stack_limit(kl.cast(instance["stack_key"], kl.i32))
+        instance.context["stack_limit"] = limit
+
+
 def _run(
     tables: Tables,
     failures: Failures,
@@ -113,12 +122,9 @@ def _run(
     arena.reserve(instance.context, nbytes)
     call.place_state_and_outputs()
     lifetime.renew_pool_after_fork(instance)
-    if tables.has_calls and kl.target().is_linux:
-        with kl.when(instance["stack_key"] >= 0):
-            limit = calling.stack_limit(kl.cast(instance["stack_key"], kl.i32))
-            instance.context["stack_limit"] = limit
-    elif tables.has_calls:
-        instance.context["stack_limit"] = calling.lowest_safe_address()
+    if tables.has_calls:
+        with kl.when(call.code["has_calls"] != 0):
+            _limit_stack(instance)
     run = call.code.pointer("run")
     error = calling.RUN.call(run, base, call.sizes, call.addresses, call.shapes)
     failures.leave_on(instance, error, Status.CHECK_FAILED)

@@ -130,6 +130,12 @@ def _save(file: _File, instance: Instance, path: kl.Ptr) -> int:
         instance.fail(Status.FILE_ERROR, "can't write '", path, "': ", reason)
 
     instance.fail_if(is_null(path), Status.BAD_ARGUMENT, "the path is null")
+    # A device or a pipe must not be replaced, and unlike a file it can't be synced.
+    with kl.when(~is_null(old := system.open_file(path, "r+b"))):
+        is_special = libc.fsync(libc.fileno(old)) != 0
+        libc.fclose(old)
+        with kl.when(is_special):
+            fail(string("it is not a regular file"))
     partial, folder_length = _partial_path(instance, path)
     digits = file.crc_digits(instance.pointer("state"), is_file=False)
     stream = system.open_file(partial, "wbx")

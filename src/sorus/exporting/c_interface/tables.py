@@ -52,6 +52,7 @@ class Code(ctypes.Structure):
         ("workspace", Pointer),
         ("symbols", ctypes.c_int64),
         ("shape_words", ctypes.c_int64),
+        ("has_calls", ctypes.c_int64),
         # The module's inputs that are state, and the offset of each in the state's memory.
         ("state_count", ctypes.c_int64),
         ("state_offsets", Pointer),
@@ -130,6 +131,7 @@ class Tables:
             "workspace": compiled.workspace.pointer,
             "symbols": len(symbols),
             "shape_words": compiled.shape_words,
+            "has_calls": compiled.interface.has_calls,
             "state_count": len(entry.state),
             "state_offsets": constant_words(self._module, [self._offsets[i] for i in entry.state]),
             "disagreements": kl.constant_data(self._module, disagreements),

@@ -247,6 +247,7 @@ static int serve(@NAME@_model *model, const struct options *options, char **path
             @NAME@_run(model, options->entry->name, tensors, inputs, tensors + inputs, outputs);
         if (!succeeded(model, status)) return 0;
         if (options->repeat) printf("%.6f\n", milliseconds() - start);
+        fflush(stdout);
     } while (++runs < options->repeat);
     for (int i = inputs; i < inputs + outputs; i++) {
         if (!write_npy(paths[i], &tensors[i])) return 0;

@@ -125,6 +125,11 @@ class Traced(Trace):
                 ids = ", ".join(f"id({name})" for name in names)
                 self.mirror.guard.miss_if(f"len({{{ids}}}) != {len(names)}")
 
+    def must_be_row_major(self) -> set[int]:
+        """The positions of those inputs. A computed array may take its order from any of them."""
+        cells, relied = [x.tracer.cell for x in self.mirror.inputs.all], self.relies_on_order
+        return {i for i, cell in enumerate(cells) if cell in relied or relied.difference(cells)}
+
     def retrace_if_that_helps(self, failure: BaseException) -> None:
         """What fails for all sizes or flags may work for the ones at hand. If not, the error
         will show those."""
