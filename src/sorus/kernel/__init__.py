@@ -27,7 +27,7 @@ from sorus.kernel.c_types import size_t, ssize_t
 from sorus.kernel.control import end_step, forever, loop, spin_hint, vector_loop, when
 from sorus.kernel.convert import bitcast, cast, is_half, register_dtype
 from sorus.kernel.data import constant_data
-from sorus.kernel.dots import dot, dot_form, interleave
+from sorus.kernel.dots import dot, dot_factors, dot_form, interleave
 from sorus.kernel.emitter import Module, current_module, target
 from sorus.kernel.functions import (
     Function,
@@ -110,6 +110,7 @@ __all__ = [
     "cpu_has",
     "current_module",
     "dot",
+    "dot_factors",
     "dot_form",
     "end_step",
     "f32",

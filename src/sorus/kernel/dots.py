@@ -6,6 +6,7 @@ import numpy as np
 
 from sorus.kernel.convert import cast
 from sorus.kernel.emitter import body, target
+from sorus.kernel.memory import Ptr
 from sorus.kernel.values import DType, Val, i32, llvm_type, splat, u8
 from sorus.kernel.vectors import shuffle
 from sorus.native.target import Target
@@ -34,17 +35,29 @@ def dot_form(machine: Target) -> DotForm:
     return DotForm(i16, 2)
 
 
+def dot_factors(left: Ptr) -> Val:
+    """The `left` of `dot`: the `depth` elements at a pointer, repeated for each lane."""
+    form, lanes = dot_form(target()), target().lanes(i32)
+    if left.dtype != form.left:
+        raise TypeError(f"on this target, `dot` takes {form.left}")
+    if form.depth == 1:
+        return splat(left[0], lanes)
+    # As one word, which a load can spread by itself.
+    word = Val(body().assign(f"load i32, ptr {left.ref}, align {left.dtype.itemsize}"), i32)
+    spread = f"bitcast {splat(word, lanes)} to {llvm_type(form.left, lanes * form.depth)}"
+    return Val(body().assign(spread), form.left, lanes * form.depth)
+
+
 def dot(total: Val, left: Val, right: Val) -> Val:
-    """A register of i32, with `left[k] * right[lane * depth + k]` added to each lane for all `k`.
-    `left` has the dtype and `depth` lanes of the target's form. `right` is i8, or i16 like it."""
-    form, lanes = dot_form(target()), total.lanes
-    right_dtype = i16 if right.dtype == form.left == i16 else i8
-    wanted = (i32, target().lanes(i32)), tuple(form), (right_dtype, lanes * form.depth)
-    if tuple((x.dtype, x.lanes) for x in (total, left, right)) != wanted:
+    """A register of i32, with the products of `depth` neighbours of `left` and `right` added to
+    each lane. `left` has the dtype of the target's form. `right` is i8, or i16 if `left` is."""
+    form, lanes = dot_form(target()), target().lanes(i32)
+    dtypes = form.left, i16 if right.dtype == form.left == i16 else i8
+    wanted = [(i32, lanes), *((dtype, lanes * form.depth) for dtype in dtypes)]
+    if [(x.dtype, x.lanes) for x in (total, left, right)] != wanted:
         raise TypeError(f"on this target, `dot` takes the dtypes and lanes {wanted}")
     if form.depth == 1:
-        return total + cast(splat(left, lanes), i32) * cast(right, i32)
-    left = _repeated(left, lanes)
+        return total + cast(left, i32) * cast(right, i32)
     if form.left == i16:
         is_wasm = target().architecture == "wasm32"
         name = "wasm.dot" if is_wasm else f"x86.{_PMADDWD[lanes]}"
@@ -61,14 +74,6 @@ def _in_order(total: Val) -> Val:
     if target().architecture != "x86_64":
         return total
     return total._like(f'call {total.type} asm "", "=v,0"({total})')
-
-
-def _repeated(group: Val, count: int) -> Val:
-    """As one 32-bit word, which a load can spread by itself."""
-    word = Val(body().assign(f"bitcast {group} to i32"), i32)
-    lanes = count * group.lanes
-    spread = f"bitcast {splat(word, count)} to {llvm_type(group.dtype, lanes)}"
-    return Val(body().assign(spread), group.dtype, lanes)
 
 
 def _sums(intrinsic: str, lanes: int, *operands: Val) -> Val:

@@ -111,7 +111,7 @@ def halo_of(node: Node) -> Padding | None:
 def _centered_filters(w: View, w_zero: View) -> Array:
     """Of constants, as (filters, channels, taps)."""
     zeros = elements_of(w_zero).reshape(-1, 1, 1)
-    return elements_of(w).reshape(*fixed(w.shape[:2]), -1).astype(i16) - zeros
+    return np.asarray(elements_of(w).reshape(*fixed(w.shape[:2]), -1).astype(i16) - zeros)
 
 
 def _winograd_is_exact(

@@ -1,11 +1,19 @@
 """Launching matrix products."""
 
+import functools
+from collections.abc import Callable
+
 from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
+from sorus.backends.cpu.invocation import Kernel
+from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.cpu.kernels.shallow_product import ShallowProduct
+from sorus.backends.cpu.kernels.thin_product import ThinProduct
+from sorus.backends.cpu.kernels.tiles import ROWS
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_cheap_to_stride
 from sorus.ir import dims
-from sorus.ir.dims import Shape
+from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Node
 from sorus.primitives.shapes import aligned
 from sorus.schedule.formula import Formula
@@ -13,6 +21,7 @@ from sorus.schedule.views import View
 
 #: From this depth on, packing a transposed left operand whole costs more than packing it in slabs.
 _LEAST_DEPTH = 512
+_MOST_THIN_ROWS = 3 * ROWS
 
 
 def as_product(shape: Shape, a: View, b: View) -> Product:
@@ -29,16 +38,35 @@ def as_product(shape: Shape, a: View, b: View) -> Product:
 def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
     shape = node.output.shape
     product = as_product(shape, a, b)
+    if _is_thin(product.rows, b) and product.rows == shape[-2] != 0:
+        _without_epilogue(lowering, node, epilogue, ThinProduct(), a, b)
+        return
     # A tile gains nothing on a vector, except that it streams packed weights well.
     if 1 in b.shape[-2:] or (product.rows == 1 and b.buffer.literal is None):
         _vector_product(lowering, node, epilogue, a, b)
         return
     if _is_deep(a, b):
-        _deep_product(lowering, node, epilogue, a, b)
+        _without_epilogue(lowering, node, epilogue, DeepProduct(), a, b)
         return
     panels = lowering.panels(product.b, product.batch_rank, product.rows)
     product = as_product(shape, lowering.rows(a, shape[-1]), b)
-    contract(lowering, flops_of(node), epilogue, product, [panels])
+    contract(lowering, flops_of(node), epilogue, product, [panels], _tiled(product, panels))
+
+
+def _tiled(product: Product, panels: View) -> Callable[[Formula], Contraction]:
+    import os
+    count, depth, width = (dims.bounds(size)[1] for size in panels.shape[-3:])
+    group = min(count, int(os.environ.get("GB", 65536)) // max(depth * width * 4, 1), int(os.environ.get("GM", 16)))
+    if group < 3 or dims.typical(product.rows) < 32:
+        return Contraction
+    return functools.partial(ShallowProduct, group=-(-count // -(-count // group)))
+
+
+def _is_thin(rows: Dim, b: View) -> bool:
+    """Whether so few rows meet a variable matrix that neither packing nor striding down it pays."""
+    is_few = isinstance(rows, int) and rows <= _MOST_THIN_ROWS
+    is_wide = b.strides[-1] == 1 and b.shape[-2] != 1 and not is_cheap_to_stride(b, -2)
+    return is_few and is_wide and b.buffer.literal is None and b.dtype.kind == "f"
 
 
 def _vector_product(
@@ -62,13 +90,15 @@ def _is_deep(a: View, b: View) -> bool:
     return is_transposed and is_long and b.buffer.literal is None and a.dtype.kind == "f"
 
 
-def _deep_product(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View) -> None:
-    """After so long a sum, an epilogue loses nothing by being a pass of its own."""
+def _without_epilogue(
+    lowering: CpuLowering, node: Node, epilogue: Epilogue, kernel: Kernel, a: View, b: View
+) -> None:
+    """With so much read for each result, an epilogue loses nothing by being a pass of its own."""
     shape = node.output.shape
     reads = [view.broadcast((*shape[:-2], *view.shape[-2:])) for view in (a, b)]
     is_bare = epilogue.formula == Formula.copy(a.dtype) and not epilogue.results[0].blocks
     product = epilogue.results[0] if is_bare else lowering.fresh(node.output.type)
-    lowering.launch(node.op.name, DeepProduct(), reads, [product], flops=flops_of(node))
+    lowering.launch(node.op.name, kernel, reads, [product], flops=flops_of(node))
     if not is_bare:
         operands = [product, *epilogue.operands]
         name = epilogue.name.replace(node.op.name, "", 1).strip("+").replace("++", "+")

@@ -5,6 +5,7 @@ import math
 from sorus import primitives as P
 from sorus.backends.cpu.anchors import launch_with_epilogue
 from sorus.backends.cpu.filter_parts import launch_in_parts
+from sorus.backends.cpu.kernels.integer_winograd import IntegerWinograd
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.kernels.winograd import (
     Tiling,
@@ -33,8 +34,6 @@ _LEAST_WORK = 1 << 20
 _FEWEST_TILES, _MOST_TILES = 4 * ROWS, 8 * ROWS
 #: For the filter gradient: the most channels or filters of a task, and the tiles it sums at once.
 _MOST_CHANNELS, _CHUNK_TILES = 64, 64
-#: So many channels of a panel of integer filters stay in the cache at the points.
-_MOST_SLAB = 128
 
 
 def pays(node: Node) -> bool:
@@ -85,10 +84,6 @@ def _even_block(node: Node, most: int, multiple: int) -> int:
     tiles = max(_expected_tiles(node), 1)
     blocks = -(-tiles // most)
     return -(-tiles // (blocks * multiple)) * multiple
-
-
-def _slab(channels: int) -> int:
-    return max(n for n in range(CHANNEL_BLOCK, _MOST_SLAB + 1, CHANNEL_BLOCK) if channels % n == 0)
 
 
 def _channels_last(view: View) -> View | None:
@@ -145,13 +140,14 @@ def launch_panels(
         tiling = Tiling(_places(node), low, _even_block(node, most, ROWS), zero_point)
         points = transformed(filters // width, channels * width)
         lowering.launch("winograd_filters", TransformFilters(is_transposed), [w], [points])
-        reads, slab = (x, points), channels
+        reads = x, points
     else:
         tiling = Tiling(_places(node), low, _even_block(node, _MOST_TILES, ROWS), zero_point)
         points = transformed(tiling.blocks, tiling.block * channels)
         lowering.launch("winograd_images", TransformImages(tiling), [x], [points])
-        reads, slab = (points, w), channels if dtype == f32 else _slab(channels)
-    kernel = Winograd(epilogue.formula, tiling, channels, width, is_transposed, slab)
+        reads = points, w
+    kind = Winograd if dtype == f32 else IntegerWinograd
+    kernel = kind(epilogue.formula, tiling, channels, width, is_transposed)
     launch_with_epilogue(lowering, epilogue, kernel, reads, _channels_last, flops_of(node))
 
 

@@ -1,4 +1,4 @@
-"""Keep quantized tensors in 8 bits, and multiply them as they are.
+"""Keep quantized tensors in 8 bits.
 
 Whatever only moves or picks elements goes before `dequantize`, where it works on the codes. That
 brings each `dequantize` up to the product or the `quantize` that reads it.
@@ -13,20 +13,14 @@ from sorus import primitives as P
 from sorus.ir import dims
 from sorus.ir.core import literal_of, scalar_of
 from sorus.ir.dims import Dim, Shape
-from sorus.ir.dtypes import Array, accumulator, extremes, f32
+from sorus.ir.dtypes import Array, extremes
 from sorus.ir.graph import Node, Value
-from sorus.passes.rules import folding
 from sorus.passes.rules.common import filled_with, producer, unchecked
 from sorus.primitives.quantization import BYTES
-from sorus.primitives.shapes import with_size
-from sorus.rewrite import Pattern, any_of, const, node, rule, var
-
-#: No sum of so many products of two differences of bytes can overflow i32.
-_MAX_DEPTH = (2**31 - 1) // 255**2
-_LEAST_BLOCK = 8
+from sorus.rewrite import Pattern, const, node, rule, var
 
 
-class _Quantized(NamedTuple):
+class Quantized(NamedTuple):
     """The operands of a `dequantize`."""
 
     codes: Value
@@ -35,9 +29,9 @@ class _Quantized(NamedTuple):
     blocks: tuple[int, ...]
 
     @staticmethod
-    def behind(value: Value) -> "_Quantized":
+    def behind(value: Value) -> "Quantized":
         codes, scale, zero_point = producer(value).inputs
-        return _Quantized(codes, scale, zero_point, producer(value).attrs["blocks"])
+        return Quantized(codes, scale, zero_point, producer(value).attrs["blocks"])
 
     def varies_along(self, axis: int) -> bool:
         return self.scale.shape[axis] != 1 or self.zero_point.shape[axis] != 1
@@ -53,7 +47,7 @@ class _Quantized(NamedTuple):
         is_simple = all(axis in axes and self.blocks[axis] == 1 for axis in self.axes)
         fits = all(p.shape[i] in (1, n) for p in self[1:3] for i, n in enumerate(self.codes.shape))
         is_integer = self.zero_point.dtype == self.codes.dtype
-        return is_simple and fits and is_integer and not _has(self.scale, _is_not_finite)
+        return is_simple and fits and is_integer and not has(self.scale, is_not_finite)
 
     def moved(
         self,
@@ -71,17 +65,17 @@ class _Quantized(NamedTuple):
         return unchecked(ops, P.dequantize, [codes, *parameters], blocks=tuple(blocks))
 
 
-def _is_not_finite(numbers: Array) -> Array:
+def is_not_finite(numbers: Array) -> Array:
     return np.asarray(~np.isfinite(numbers))
 
 
-def _has(value: Value, test: Callable[[Array], Array]) -> bool:
+def has(value: Value, test: Callable[[Array], Array]) -> bool:
     """Whether `value` is a constant with an element that passes `test`."""
     literal = literal_of(value)
     return literal is not None and bool(test(literal.read()).any())
 
 
-def _dequantized(name: str) -> Pattern:
+def dequantized(name: str) -> Pattern:
     return node(P.dequantize, var().where(lambda x: x.dtype in BYTES), var(), var()).named(name)
 
 
@@ -91,17 +85,17 @@ def _on_codes(ops: P.Ops, root: Node, *inputs: Value) -> Value | None:
     return moved and (ops.fold(root.op, inputs, root.attrs, [moved.type]) or moved)
 
 
-@rule(node(P.transpose, _dequantized("x")))
+@rule(node(P.transpose, dequantized("x")))
 def transpose_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
-    q, perm = _Quantized.behind(x), root.attrs["perm"]
+    q, perm = Quantized.behind(x), root.attrs["perm"]
     blocks = [q.blocks[axis] for axis in perm]
     return q.moved(ops, ops.transpose(q.codes, perm), lambda p: ops.transpose(p, perm), blocks)
 
 
-@rule(node(P.reshape, _dequantized("x")))
+@rule(node(P.reshape, dequantized("x")))
 def reshape_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
     """The axes along which a parameter varies must stay whole."""
-    q, shape = _Quantized.behind(x), root.output.shape
+    q, shape = Quantized.behind(x), root.output.shape
     places = {_same_axis(x.shape, axis, shape): axis for axis in q.axes}
     if None in places or len(places) != len(q.axes):
         return None
@@ -121,9 +115,9 @@ def _same_axis(shape: Shape, axis: int, other: Shape) -> int | None:
     return next((i for i in range(len(other)) if sides(other, i) == sides(shape, axis)), None)
 
 
-@rule(node(P.slice_, _dequantized("x")))
+@rule(node(P.slice_, dequantized("x")))
 def slice_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
-    q = _Quantized.behind(x)
+    q = Quantized.behind(x)
     cuts = list(zip(*(root.attrs[name] for name in ("starts", "shape", "steps")), strict=True))
     cut_axes = [axis for axis in q.axes if cuts[axis] != (0, x.shape[axis], 1)]
     if any(q.blocks[axis] != 1 for axis in cut_axes):
@@ -138,10 +132,10 @@ def slice_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
     return q.moved(ops, _on_codes(ops, root, q.codes), cut)
 
 
-@rule(node(P.gather, _dequantized("x"), "indices"))
+@rule(node(P.gather, dequantized("x"), "indices"))
 def gather_codes(ops: P.Ops, root: Node, x: Value, indices: Value) -> Value | None:
     """An embedding table stays small, and only the rows that are asked for become floats."""
-    q, axis = _Quantized.behind(x), root.attrs["axis"]
+    q, axis = Quantized.behind(x), root.attrs["axis"]
     if q.varies_along(axis) and q.blocks[axis] != 1:
         return None
     ones = (1,) * indices.rank
@@ -157,10 +151,10 @@ def gather_codes(ops: P.Ops, root: Node, x: Value, indices: Value) -> Value | No
     return q.moved(ops, _on_codes(ops, root, q.codes, indices), pick, blocks)
 
 
-@rule(node(P.pool, _dequantized("x"), reduction="max"))
+@rule(node(P.pool, dequantized("x"), reduction="max"))
 def max_pool_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
-    q, attrs = _Quantized.behind(x), root.attrs
-    is_positive = literal_of(q.scale) and not _has(q.scale, lambda scale: ~(scale > 0))
+    q, attrs = Quantized.behind(x), root.attrs
+    is_positive = literal_of(q.scale) and not has(q.scale, lambda scale: ~(scale > 0))
     # A window of nothing but padding gives -inf, which no code stands for.
     sides = zip(attrs["window"], attrs["dilations"], attrs["low"], attrs["high"], strict=True)
     meets_input = all(dims.bounds(size)[0] > 0 for size in x.shape[2:]) and all(
@@ -173,9 +167,9 @@ def max_pool_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
     return q.moved(ops, _on_codes(ops, root, q.codes))
 
 
-@rule(node(P.pad, _dequantized("x"), filled_with(0.0)))
+@rule(node(P.pad, dequantized("x"), filled_with(0.0)))
 def pad_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
-    q = _Quantized.behind(x)
+    q = Quantized.behind(x)
     if not q.factors_out([]) or (scalar_of(q.scale) or 0) <= 0:
         return None
     return q.moved(ops, _on_codes(ops, root, q.codes, ops.reshape(q.zero_point, ())))
@@ -185,7 +179,7 @@ def pad_codes(ops: P.Ops, root: Node, x: Value) -> Value | None:
 def concat_codes(ops: P.Ops, root: Node) -> Value | None:
     if any(x.node is None or x.node.op is not P.dequantize for x in root.inputs):
         return None
-    parts = [_Quantized.behind(x) for x in root.inputs]
+    parts = [Quantized.behind(x) for x in root.inputs]
     first = parts[0]
     if first.axes or not all(_are_alike(part, first.scale, first.zero_point) for part in parts):
         return None
@@ -198,18 +192,18 @@ def _is_same(a: Value, b: Value) -> bool:
     return a is b or (literal_of(a) is not None and literal_of(a) == literal_of(b))
 
 
-def _are_alike(a: _Quantized, scale: Value, zero_point: Value) -> bool:
+def _are_alike(a: Quantized, scale: Value, zero_point: Value) -> bool:
     same = _is_same(a.scale, scale) and _is_same(a.zero_point, zero_point)
     return same and a.codes.dtype == zero_point.dtype
 
 
-def _restores(user: object, q: _Quantized) -> bool:
+def _restores(user: object, q: Quantized) -> bool:
     """Whether `user` is a `quantize` that gives back the codes of `q`."""
     if not isinstance(user, Node) or user.op is not P.quantize:
         return False
     x, scale, zero_point = user.inputs
     limits = np.finfo(scale.dtype)
-    is_lossy = _has(scale, lambda s: ~((abs(s) >= limits.tiny) & (abs(s) <= limits.max / 256)))
+    is_lossy = has(scale, lambda s: ~((abs(s) >= limits.tiny) & (abs(s) <= limits.max / 256)))
     is_exact = literal_of(scale) is not None and not is_lossy and q.factors_out(range(x.rank))
     is_whole = (user.attrs["low"], user.attrs["high"]) == extremes(q.codes.dtype)
     return (
@@ -217,9 +211,9 @@ def _restores(user: object, q: _Quantized) -> bool:
     )
 
 
-@rule(node(P.quantize, _dequantized("x"), var(), var()))
+@rule(node(P.quantize, dequantized("x"), var(), var()))
 def cancel_round_trip(ops: P.Ops, root: Node, x: Value) -> Value | None:
-    q = _Quantized.behind(x)
+    q = Quantized.behind(x)
     return q.codes if _restores(root, q) else None
 
 
@@ -228,114 +222,19 @@ def relu_by_saturating(
     ops: P.Ops, root: Node, x: Value, scale: Value, zero_point: Value
 ) -> Value | None:
     low = root.attrs["low"]
-    if _has(scale, lambda s: ~(s > 0)) or _has(zero_point, lambda zero: zero != low):
+    if has(scale, lambda s: ~(s > 0)) or has(zero_point, lambda zero: zero != low):
         return None
     return ops.emit(P.quantize, x, scale, zero_point, **root.attrs)
 
 
-def _scaled(ops: P.Ops, sums: Value | None, a_scale: Value, b_scale: Value) -> Value | None:
-    if sums is None:
-        return None
-    dtype, wide = a_scale.dtype, accumulator(a_scale.dtype)
-    factors = [ops.cast(scale, wide) for scale in (a_scale, b_scale)]
-    # With a scale for each row and each column, their product would be as large as the result.
-    if any(factor.type.size == 1 for factor in factors):
-        factors = [ops.emit(P.mul, *factors)]
-    result = ops.cast(sums, wide)
-    for factor in factors:
-        result = ops.emit(P.mul, result, factor)
-    return ops.cast(result, dtype)
-
-
-@rule(node(P.matmul, _dequantized("a"), _dequantized("b")))
-def multiply_codes(ops: P.Ops, root: Node, a: Value, b: Value) -> Value | None:
-    left, right = _Quantized.behind(a), _Quantized.behind(b)
-    depth = min(dims.bounds(a.shape[-1])[1], dims.bounds(b.shape[-2])[1])
-    columns = [axis for axis in range(b.rank) if axis != b.rank - 2]
-    if depth > _MAX_DEPTH or not (
-        left.factors_out(range(a.rank - 1)) and right.factors_out(columns)
-    ):
-        return None
-    inputs = [left.codes, right.codes, left.zero_point, right.zero_point]
-    return _scaled(ops, unchecked(ops, P.integer_matmul, inputs), left.scale, right.scale)
-
-
-@rule(node(P.conv, _dequantized("x"), _dequantized("w")))
-def convolve_codes(ops: P.Ops, root: Node, x: Value, w: Value) -> Value | None:
-    image, filters = _Quantized.behind(x), _Quantized.behind(w)
-    depth = dims.bounds(dims.product(w.shape[1:]))[1]
-    if depth > _MAX_DEPTH or not (image.factors_out([]) and filters.factors_out([0])):
-        return None
-    zeros = [
-        ops.reshape(q.zero_point, q.zero_point.shape[: q.zero_point.type.size != 1])
-        for q in (image, filters)
-    ]
-    sums = unchecked(ops, P.integer_conv, [image.codes, filters.codes, *zeros], **root.attrs)
-    by_channel = with_size((1,) * x.rank, 1, filters.scale.type.size)
-    return _scaled(ops, sums, image.scale, ops.reshape(filters.scale, by_channel))
-
-
-_SUMS = node(P.cast, any_of(node(P.integer_matmul), node(P.integer_conv))).named("sums")
-_SCALED = node(P.mul, _SUMS, const("factor")).used_once()
-_BIASED = any_of(_SCALED, node(P.add, _SCALED, const("bias")).used_once())
-
-
-@rule(node(P.quantize, _BIASED, const("scale"), "zero_point"))
-def requantize_by_multiplying(
-    ops: P.Ops,
-    root: Node,
-    sums: Value,
-    factor: Value,
-    scale: Value,
-    zero_point: Value,
-    bias: Value | None = None,
-) -> Value | None:
-    """A division costs as much as the rest of a product's epilogue."""
-    if scalar_of(scale) in (None, 1):
-        return None
-    terms = [ops.emit(P.div, term, scale) for term in (factor, bias) if term]
-    if any(_has(term, _is_not_finite) for term in terms):
-        return None
-    steps = ops.emit(P.mul, sums, terms[0])
-    steps = ops.emit(P.add, steps, terms[1]) if bias else steps
-    return ops.emit(P.quantize, steps, ops.scalar(1, scale.dtype), zero_point, **root.attrs)
-
-
-@rule(node(P.matmul, "a", _dequantized("b")))
-def multiply_by_codes(ops: P.Ops, root: Node, a: Value, b: Value) -> Value | None:
-    q = _Quantized.behind(b)
-    if b.rank != 2 or accumulator(b.dtype) != f32 or not all(map(literal_of, q[:3])):
-        return None
-    if (q.varies_along(1) and q.blocks[1] != 1) or _has(q.scale, _is_not_finite):
-        return None
-    # Parameters for every few rows would take more memory than the floats that they stand for.
-    if q.varies_along(0) and q.blocks[0] < _LEAST_BLOCK:
-        return None
-    zero_point = q.zero_point if q.zero_point.dtype in BYTES else ops.cast(q.zero_point, f32)
-    inputs = [ops.cast(a, f32), q.codes, ops.cast(q.scale, f32), zero_point]
-    product = unchecked(ops, P.weight_only_matmul, inputs, block=q.blocks[0])
-    return product and ops.cast(product, a.dtype)
-
-
-@rule(node(P.dequantize, const(), const(), const()))
-def dequantize_constants(ops: P.Ops, root: Node) -> Value | None:
-    literals = [literal for literal in map(literal_of, root.inputs) if literal]
-    return ops.fold_constants(root.op, literals, root.attrs, root.output.type)
-
-
-#: Each list runs until it settles, before the next.
-STAGES = [
-    [
-        transpose_codes,
-        reshape_codes,
-        slice_codes,
-        gather_codes,
-        max_pool_codes,
-        pad_codes,
-        concat_codes,
-        cancel_round_trip,
-        relu_by_saturating,
-    ],
-    [multiply_codes, convolve_codes, multiply_by_codes],
-    [dequantize_constants, *folding.RULES, requantize_by_multiplying],
+RULES = [
+    transpose_codes,
+    reshape_codes,
+    slice_codes,
+    gather_codes,
+    max_pool_codes,
+    pad_codes,
+    concat_codes,
+    cancel_round_trip,
+    relu_by_saturating,
 ]

@@ -1,5 +1,6 @@
 """Matrix products and convolutions, with an elementwise epilogue on each tile."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -34,6 +35,9 @@ CACHED_BYTES = 32 * 1024
 #: A block of rows is multiplied by one panel after another. More rows than this would make tasks
 #: too coarse to balance.
 _MAX_BLOCK_ROWS = 40 * ROWS
+_ENOUGH_TASKS, _TASK_CYCLES = 8, 10_000
+#: The rows and the panels of a task that packs.
+_PACKED_SLAB = 16, 64
 
 #: Where a tile's share of the next panel starts, and the number of tiles. None if it is cached.
 Upcoming: TypeAlias = tuple[kl.Ptr, kl.Index] | None
@@ -57,6 +61,8 @@ class Multiplier:
 
     #: A block of fewer rows would not repay the fetching of a panel.
     least_rows = 16 * ROWS
+    #: How many panels it multiplies at a time. Its `width` is that of them all.
+    group = 1
 
     def __init__(self, call: Invocation, b: View) -> None:
         self.width = dims.typical(b.shape[-1])
@@ -104,6 +110,7 @@ class Contraction(Kernel):
         batches = spans_of(axes_of([a, b, *extras, *writes], range(batch_rank)), size)
         pointers = [*call.pointers[:2], *call.pointers[self.factors :]]
         panels, steps, next_panel = map(size, (*b.shape[-3:-1], b.strides[-3]))
+        panels, next_panel = kl.ceil_div(panels, multiplier.group), next_panel * multiplier.group
         all_rows = dims.product(a.shape[batch_rank:row_end])
 
         # Half of the second-level cache holds a block of A, and the panels stream through the rest.
@@ -113,10 +120,14 @@ class Contraction(Kernel):
         )
         most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), _MAX_BLOCK_ROWS)
         rows = size(all_rows)
-        block_rows = kl.ceil_div(kl.ceil_div(rows, kl.ceil_div(rows, size(most))), ROWS) * ROWS
+        cycles = count_of(batches) * size(b.shape[-3]) * (rows + ROWS) * (steps + 8)
+        # With few panels, only smaller blocks give every thread some of the work.
+        enough = kl.lesser(cycles // _TASK_CYCLES, _ENOUGH_TASKS)
+        others = kl.greater(count_of(batches) * panels, 1)
+        blocks = kl.greater(kl.ceil_div(rows, size(most)), enough // others)
+        block_rows = kl.ceil_div(kl.ceil_div(rows, blocks), ROWS) * ROWS
         blocks = kl.ceil_div(rows, block_rows)
         tasks = count_of(batches) * blocks * panels
-        cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
 
         *outer, inner = merged_axes(axes_of([a], range(row_end, a.rank))) or [Axis(1, (1,))]
         wanted = multiplier.scratch(dims.minimum(all_rows, most))
@@ -134,10 +145,15 @@ class Contraction(Kernel):
             first_row = number * block_rows
             row_count = kl.lesser(rows - first_row, block_rows)
             row_offsets.tabulate(first_row, row_count)
+
+            def rows_at(first: kl.Index) -> Rows:
+                base, offsets = row_offsets.of_a(a_start, first_row, first)
+                return Rows(base, offsets, *depth)
+
             block = Block(
                 batch * blocks + number,
                 row_count,
-                lambda first: Rows(*row_offsets.of_a(a_start, first_row, first), *depth),
+                rows_at,
                 panel,
                 b_start + panel * next_panel,
                 scratch,
@@ -228,13 +244,18 @@ class Pack(Kernel):
         )
         depth_stride, column_stride = map(size, source.strides[-2:])
         next_panel, panel_stride = map(size, packed.strides[-3:-1])
-        tasks = count_of(batches) * panels
-        for task in call.tasks(tasks, tasks * depth * 8):
-            batch, panel = unravel(task, [count_of(batches), panels])
-            start, result = located(call.pointers, batch, batches)
-            columns = kl.lesser(size(source.shape[-1]) - panel * width, width)
-            start += scaled(panel * width, column_stride)
-            result += scaled(panel, next_panel)
-            pack_panel(
-                result, width, start, depth, depth_stride, columns, column_stride, panel_stride
-            )
+        # Contiguous rows are read a few at a time and far along, as prefetchers expect.
+        slab, group = _PACKED_SLAB if source.strides[-1] == 1 else (kl.greater(depth, 1), 1)
+        counts = [count_of(batches), kl.ceil_div(depth, slab), kl.ceil_div(panels, group)]
+        for task in call.tasks(math.prod(counts), count_of(batches) * panels * depth * 8):
+            batch, slab_number, group_number = unravel(task, counts)
+            starts, results = located(call.pointers, batch, batches)
+            row, first = slab_number * slab, group_number * group
+            rows = kl.lesser(depth - row, slab)
+            for panel in kl.loop(first, kl.lesser(first + group, panels)):
+                columns = kl.lesser(size(source.shape[-1]) - panel * width, width)
+                start = starts + (scaled(row, depth_stride) + scaled(panel * width, column_stride))
+                result = results + (scaled(row, panel_stride) + scaled(panel, next_panel))
+                pack_panel(
+                    result, width, start, rows, depth_stride, columns, column_stride, panel_stride
+                )

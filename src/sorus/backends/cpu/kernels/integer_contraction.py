@@ -159,7 +159,7 @@ class _IntegerTile(Tile):
                 places = (step * self.width + column * group for column in sums.columns)
                 vectors = [(rights + place).load(sums.lanes * group) for place in places]
                 for left, totals in zip(lefts, sums.rows, strict=True):
-                    factors = (left + step).load(group)
+                    factors = kl.dot_factors(left + step)
                     for total, vector in zip(totals, vectors, strict=True):
                         total.value = kl.dot(total.value, factors, vector)
                 kl.end_step()

@@ -3,13 +3,12 @@
 At the points, images take 2.25 times their size and filters 4 times. So only the smaller of the two
 is transformed by a launch of its own. The other is transformed piece by piece, into scratch memory.
 
-Images are blocked, and seen as (N, H, W, C). Tiles are counted through the whole batch. Bytes
-become i16 at the points, where their filters interleave the channels that one `dot` takes.
+Images are blocked, and seen as (N, H, W, C). Tiles are counted through the whole batch.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sorus import kernel as kl
@@ -17,7 +16,6 @@ from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.epilogue import TileEpilogue, column_offset
 from sorus.backends.cpu.kernels.filter_gradient import FilterResults, share_of
 from sorus.backends.cpu.kernels.indexing import scaled, unravel
-from sorus.backends.cpu.kernels.integer_contraction import multiply_integers
 from sorus.backends.cpu.kernels.tiles import (
     ROWS,
     Rows,
@@ -138,15 +136,6 @@ def _transform_panel(
         transform_filters(source, (next_filter, next_tap), flipped, destination, stride, width)
 
 
-def _in_slabs(filters: View, slabs: int) -> View:
-    """Each slab of channels as a panel of its own. There are several only if panels are dense."""
-    if slabs == 1:
-        return filters
-    panels, width, channels, taps = filters.shape
-    strides = (channels // slabs * width * taps, *filters.strides[1:])
-    return replace(filters, shape=(panels * slabs, width, channels // slabs, taps), strides=strides)
-
-
 @dataclass(frozen=True)
 class TransformFilters(Kernel):
     """Reads (panels, width, channels, taps), and writes a row for each panel."""
@@ -183,6 +172,48 @@ class TransformImages(Kernel):
             tiling.transform(call, SIDE, (x, source), own, (0, channels), points, run)
 
 
+class RawFilters(NamedTuple):
+    """A panel that a task has to transform."""
+
+    view: View
+    start: kl.Ptr
+    panel: kl.Index
+    #: The panel that the thread transformed last.
+    held: kl.Var
+
+    def transform(self, flipped: bool, points: kl.Ptr) -> None:
+        with kl.when(self.held.value != self.panel):
+            self.held.value = self.panel
+            _transform_panel(self.view, self.start, self.panel, flipped, points)
+
+
+class AtPoints(NamedTuple):
+    """The matrices of a task, with a row for each of its tiles."""
+
+    images: kl.Ptr
+    filters: kl.Ptr
+    products: kl.Ptr
+    #: Of each of those, from one point to the next.
+    strides: tuple[int, int, int]
+    rows: kl.Index
+    run: int
+    width: int
+
+    def tiles(
+        self,
+    ) -> Iterator[tuple[kl.Index, kl.Ptr, kl.Index, kl.Ptr, kl.Ptr, tuple[kl.Ptr, kl.Index]]]:
+        """Loop over register tiles: (number, left, row count, right, sums, upcoming)."""
+        x_stride, w_stride, product_stride = self.strides
+        passes = kl.ceil_div(self.rows, ROWS)
+        for point in kl.loop(POINTS):
+            right = self.filters + point * w_stride
+            for number, row, rows in row_tiles(self.rows):
+                left = self.images + (point * x_stride + row * self.run)
+                sums = self.products + (point * product_stride + row * self.width)
+                upcoming = right + (w_stride + number * (w_stride // passes)), passes
+                yield point * passes + number, left, rows, right, sums, upcoming
+
+
 @dataclass(frozen=True)
 class Winograd(Kernel):
     """Reads the images and the filters, one of them already transformed, and then the epilogue's
@@ -193,8 +224,11 @@ class Winograd(Kernel):
     channels: int
     width: int
     flipped: bool
-    #: How many channels of the filters are at the points at once. For floats, it is all.
-    slab: int
+
+    @property
+    def slab(self) -> int:
+        """How many channels of a panel of filters a task transforms at once."""
+        return self.channels
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -206,16 +240,14 @@ class Winograd(Kernel):
         tiles, blocks = call.size(tiling.tiles), call.size(tiling.blocks)
         panels = _fixed(writes[0].shape[-1]) // width
         dtype, sum_dtype = point_dtype(x.dtype), self.epilogue.terms[0].dtype
+        takes_images, run = w.rank == 2, _run_length(channels, dtype)
         x_stride = point_stride(tiling.block * channels, dtype)
-        w_stride, slabs = point_stride(self.slab * width, dtype), channels // self.slab
-        run = _run_length(channels, dtype)
+        w_stride = point_stride((channels if takes_images else self.slab) * width, dtype)
         product_stride = point_stride(tiling.block * width)
-        takes_images = w.rank == 2
         own, products = call.scratch(
             (dtype, POINTS * (x_stride if takes_images else w_stride)),
             (sum_dtype, POINTS * product_stride),
         )
-        segments = kl.table(range(0, channels * tiling.block, tiling.block * run))
         epilogue = TileEpilogue(call, self.epilogue, extras, writes, width)
         square, held = kl.stack(sum_dtype, TILE**2 * width), kl.Var(-1)
 
@@ -235,46 +267,21 @@ class Winograd(Kernel):
                     tiling.transform(call, SIDE, source, (first, count), (0, channels), own, run)
             else:
                 images, filters = call.pointers[0] + block * POINTS * x_stride, own
-
-            for slab in kl.loop(slabs):
-                if not takes_images:
-                    with kl.when(held.value != panel * slabs + slab):
-                        held.value = panel * slabs + slab
-                        _transform_panel(
-                            _in_slabs(w, slabs), call.pointers[1], held.value, self.flipped, own
-                        )
-                passes = kl.ceil_div(count, ROWS)
-                for point in kl.loop(POINTS):
-                    right = filters + point * w_stride
-                    for number, row, rows in row_tiles(count):
-                        base = images + (point * x_stride + row * run + slab * self.slab)
-                        sums = products + (point * product_stride + row * width)
-                        upcoming = right + (w_stride + number * (w_stride // passes)), passes
-                        if dtype == f32:
-                            left = Rows(base, evenly_spaced(run), segments, channels // run, run, 1)
-                            multiply_tile(left, rows, right, width, width, sums, width, upcoming)
-                            continue
-                        if not takes_images:
-                            # The next slab is what is not in the cache.
-                            share = self.slab * width * TAPS // (POINTS * passes)
-                            place = (held.value + 1) * (self.slab * width * TAPS)
-                            ahead = call.pointers[1] + (place + (point * passes + number) * share)
-                            upcoming = ahead, passes * (POINTS * 2 // TAPS // w.dtype.itemsize)
-                        multiply_integers(
-                            base,
-                            evenly_spaced(run),
-                            self.slab,
-                            rows,
-                            right,
-                            width,
-                            sums,
-                            upcoming,
-                            slab > 0,
-                        )
-
+            strides = x_stride, w_stride, product_stride
+            raw = None if takes_images else RawFilters(w, call.pointers[1], panel, held)
+            self.multiply(AtPoints(images, filters, products, strides, count, run, width), raw)
             for tile in kl.loop(count):
                 from_points(TILE, products + tile * width, product_stride, square, width)
                 self._finish(call, epilogue, square, first + tile, panel, panels)
+
+    def multiply(self, points: AtPoints, raw: RawFilters | None) -> None:
+        if raw:
+            raw.transform(self.flipped, points.filters)
+        block, run, width = self.tiling.block, points.run, self.width
+        segments = kl.table(range(0, self.channels * block, block * run))
+        for _, base, rows, right, sums, upcoming in points.tiles():
+            left = Rows(base, evenly_spaced(run), segments, self.channels // run, run, 1)
+            multiply_tile(left, rows, right, width, width, sums, width, upcoming)
 
     def _finish(
         self,

@@ -9,7 +9,7 @@ from sorus.errors import ModelError
 from sorus.frontends.compose.quantization import dequantize
 from sorus.frontends.onnx.declarations import MICROSOFT, declare
 from sorus.frontends.onnx.node_ops import NodeOps
-from sorus.frontends.onnx.operators import activations, linear, windows
+from sorus.frontends.onnx.operators import activations, linear, pooling
 from sorus.frontends.onnx.operators.quantization import (
     dequantize_linear,
     dequantized_operand,
@@ -140,9 +140,10 @@ def _between(
     ops: NodeOps, inputs: tuple[Any, ...], count: int, layer: Callable[..., Value]
 ) -> Value:
     """`inputs` are `count` quantized operands, and then the result's scale and zero point."""
-    scale, zero_point = (*inputs[3 * count :], None)[:2]
+    scale, *rest = inputs[3 * count :]
+    zero_point = rest[0] if any(rest) else ops.scalar(0, inputs[0].dtype)
     y = layer(*_operands(ops, inputs[: 3 * count]))
-    return requantized(ops, y, scale, zero_point or ops.scalar(0, inputs[0].dtype))
+    return requantized(ops, y, scale, zero_point)
 
 
 def _elementwise(op_type: str, op: Primitive) -> None:
@@ -198,7 +199,7 @@ def _pooled(
 
 @converts("QLinearGlobalAveragePool", MICROSOFT)
 def global_average_pool(ops: NodeOps, *inputs: Value | None, channels_last: int) -> Value:
-    return _pooled(ops, inputs, channels_last, lambda x: windows.global_average_pool(ops, x))
+    return _pooled(ops, inputs, channels_last, lambda x: pooling.global_average_pool(ops, x))
 
 
 @converts("QLinearAveragePool", MICROSOFT)
@@ -214,7 +215,7 @@ def average_pool(
     pads: Ints = (),
 ) -> Value:
     def pool(x: Value) -> Value:
-        return windows.average_pool(
+        return pooling.average_pool(
             ops,
             x,
             auto_pad=auto_pad,
