@@ -34,7 +34,7 @@ def _options(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    """Compile ONNX models to native code, and run, time, check and inspect them."""
+    """Compile ONNX and PyTorch models to native code, and run, time, check and inspect them."""
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import sorus
 from sorus.errors import InputError
 
 Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://owner/repo/file.")
+    str, typer.Argument(metavar="MODEL", help="An ONNX or .pt2 file, or hf://owner/repo/file.")
 ]
 Inputs = Annotated[
     list[str] | None,

@@ -68,13 +68,18 @@ class Program:
         input_forms: Sequence[Form],
         output_forms: Sequence[Form],
         callbacks: Sequence[Callable[..., object]] = (),
+        *,
+        takes_unaligned: bool = False,
     ) -> Entry:
         """A native function from the inputs to a tuple of the returned outputs, each in its form.
 
         It returns None, having done nothing, unless each argument has exactly its form's type and
         fits its input. An array must also be row-major and aligned; and if it is overwritten,
-        writable and apart from every other."""
-        return self._builtin(EntryTable(self.interface, input_forms, output_forms, callbacks))
+        writable and apart from every other. `takes_unaligned` relies on x86-64 and AArch64, whose
+        loads and stores need no alignment."""
+        table = EntryTable(self.interface, input_forms, output_forms, callbacks)
+        table.entry.takes_unaligned = takes_unaligned
+        return self._builtin(table)
 
     def run(self, arguments: Sequence[Any], profile: Array | None = None) -> list[Array]:
         """Call the program on arrays, converting the arguments that need it.

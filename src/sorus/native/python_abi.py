@@ -64,6 +64,7 @@ class Entry(ctypes.Structure):
         # A `Tensor` for each input, and then for each output.
         ("tensors", _Word),
         ("overwrites", _Word),
+        ("takes_unaligned", _Word),
         ("profile", _Word),
         ("none", _Word),
         ("true", _Word),

@@ -71,24 +71,23 @@ class CompiledGraph:
         infos = zip(program.interface.outputs, plan.are_tensors, strict=True)
         outputs = [not is_tensor and not info.shape for info, is_tensor in infos]
         forms = ([Form.PYTHON if flag else Form.ARRAY for flag in x] for x in (inputs, outputs))
-        self._entries[threads] = program.entry(*forms)
+        # Weights that are mapped from a safetensors file may start at any byte.
+        self._entries[threads] = program.entry(*forms, takes_unaligned=True)
         return self._entries[threads]
 
     def _run_on_copies(
         self, entry: Entry, arguments: list[Any], seed: Sequence[float]
     ) -> tuple[Any, ...]:
-        """For a tensor that is unaligned, that a hook has laid out anew, or that is written to and
-        lies between the elements of another."""
+        """For a tensor that a hook has laid out anew, or that is written to and lies between the
+        elements of another."""
         inputs, given = self._plan.inputs, arguments.copy()
         overwritten = {inputs[index].argument for index in self._program.interface.overwritten}
         for input_, (read, position) in zip(inputs, self._readers, strict=False):
-            if input_.kind is Kind.DENSE:
-                x, array = given[position], read(given[position])
-                if position in overwritten or array is None or not array.flags.aligned:
-                    order = input_.order or range(x.ndim)
-                    arguments[position] = torch.empty_permuted(x.shape, order, dtype=x.dtype).copy_(
-                        x
-                    )
+            x = given[position]
+            if input_.kind is Kind.DENSE and (position in overwritten or read(x) is None):
+                order = input_.order or tuple(range(x.ndim))
+                copy = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+                arguments[position] = copy.copy_(x)
         results = entry(*[read(arguments[position]) for read, position in self._readers], *seed)
         if results is None:
             raise InputError("the arguments are not like those that the graph was compiled for")

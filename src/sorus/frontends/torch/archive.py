@@ -75,6 +75,25 @@ def _without_history(fields: dict[str, Any]) -> dict[str, Any]:
     return {"stack_trace": fields.get("stack_trace")} if is_metadata else fields
 
 
+def _plain_tree(text: str) -> str:
+    """A structure of arguments or results with dicts and tuples in the place of a library's own
+    classes, which PyTorch could only restore once that library is imported."""
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        if node["type"] is None or node["type"].startswith("builtins."):
+            return node
+        try:
+            keys = json.loads(node["context"])
+        except (TypeError, ValueError):
+            keys = None
+        has_keys = isinstance(keys, list) and len(keys) == len(node["children_spec"])
+        if has_keys and all(isinstance(key, str) for key in keys):
+            return node | {"type": "builtins.dict"}
+        return node | {"type": "builtins.tuple", "context": "null"}
+
+    return json.dumps(json.loads(text, object_hook=plain))
+
+
 def _parsed(kind: type, data: bytes) -> Any:
     return serialize._bytes_to_dataclass(kind, data)
 
@@ -103,6 +122,8 @@ def read_program(blob: Blob) -> ExportedProgram:
         if "byteorder" in archive and archive.read("byteorder").decode() != sys.byteorder:
             raise UnsupportedError("it was saved on a machine with another byte order")
         graph = _parsed(schema.ExportedProgram, archive.read(_GRAPH))
+        for call in filter(None, (x.signature for x in graph.graph_module.module_call_graph)):
+            call.in_spec, call.out_spec = _plain_tree(call.in_spec), _plain_tree(call.out_spec)
         tensors = archive.tensors(_WEIGHTS), archive.tensors(_CONSTANTS)
         return serialize.ExportedProgramDeserializer().deserialize(graph, *tensors)
     except SorusError as error:

@@ -19,7 +19,7 @@ from sorus import primitives as P
 from sorus.errors import ExecutionValueError
 from sorus.frontends.blame import blaming
 from sorus.frontends.compose.terms import check
-from sorus.frontends.torch.node_ops import exactly, example_of
+from sorus.frontends.torch.node_ops import as_value, exactly, example_of
 from sorus.frontends.torch.scope import Scope, check_operators, draws
 from sorus.frontends.torch.sizes import Sizes, formula_of
 from sorus.frontends.torch.strides import dense_order, dense_strides, owner_of, written
@@ -132,17 +132,11 @@ class _Importer:
         return self.module.main.params[-1]
 
     def _add_dense(self, node: fx.Node, order: tuple[int, ...]) -> None:
-        example, shape = example_of(node), []
-        for size in (example.shape[axis] for axis in order):
-            # An input's sizes are numbers and bare symbols. Formulas are checked later.
-            formula, dim = formula_of(size), self.sizes.fresh()
-            is_bare = isinstance(formula, int) or formula.is_Symbol
-            shape.append(self.sizes.learn(size, dim) if is_bare else dim)
+        example = example_of(node)
+        shape = tuple(self.sizes.of_input(example.shape[i], self.sizes.fresh()) for i in order)
         self.dense[node] = len(self.plan.inputs)
         moved = None if order == tuple(range(example.ndim)) else order
-        self._add(
-            Input(Kind.DENSE, self.positions[node], checked_dtype(example), moved), tuple(shape)
-        )
+        self._add(Input(Kind.DENSE, self.positions[node], checked_dtype(example), moved), shape)
 
     def _add_sizes(self, numbers: list[fx.Node]) -> None:
         """Make a size of each integer that a shape or a stride needs, and no tensor gives."""
@@ -226,8 +220,7 @@ class _Importer:
         if node not in sources:
             x, example, owner = self.scope.values[node], example_of(node), owner_of(node)
             if not isinstance(example, torch.Tensor):
-                x = x if isinstance(x, Value) else self.ops.scalar(x, checked_dtype(example))
-                sources[node] = Output(self._returned(x, False))
+                sources[node] = Output(self._returned(as_value(self.ops, x), False))
             elif owner is not node and (place := self._place_in(example_of(owner), example)):
                 source = self._output(owner, sources).source
                 sources[node] = Output(source, self._view(x.shape, place[1:], place[0]))

@@ -16,11 +16,12 @@ from sorus.frontends.source import ModelSource
 from sorus.frontends.torch import decompositions
 from sorus.frontends.torch.archive import read_program
 from sorus.frontends.torch.guards import check_guard, check_range
-from sorus.frontends.torch.node_ops import example_of
+from sorus.frontends.torch.node_ops import as_value, example_of
 from sorus.frontends.torch.scope import Scope, check_operators, draws
-from sorus.frontends.torch.sizes import Sizes, formula_of
+from sorus.frontends.torch.sizes import Size, Sizes, formula_of
 from sorus.frontends.torch.tensors import array_of, checked_dtype, literal_of
 from sorus.ir import dims
+from sorus.ir.dims import Dim
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Graph, Module, Value
 from sorus.ir.types import TensorType
@@ -65,7 +66,7 @@ class _Importer:
         self._add_stored(stored, {**program.state_dict, **program.constants}, weights_are_inputs)
         if draws(program.graph_module):
             self.scope.seed(self.ops, self.ops.emit(P.nonce, counted=False))
-        self._add_outputs(self.scope.run(), program.graph_signature.output_specs)
+        self._add_outputs(self.scope.run(), program)
 
     def _input(self, name: str, type_: TensorType) -> Value:
         self.module.input_names.append(name)
@@ -78,32 +79,26 @@ class _Importer:
         for node, name in given:
             example = values[node] = example_of(node)
             if isinstance(example, torch.Tensor | torch.SymInt):
-                shape = []
-                for axis, size in enumerate(getattr(example, "shape", ())):
-                    formula, own = formula_of(size), dims.symbol(f"{name}_dim{axis}")
-                    is_bare = isinstance(formula, int) or formula.is_Symbol
-                    shape.append(sizes.learn(size, own) if is_bare else own)
+                shape = tuple(
+                    sizes.of_input(size, dims.symbol(f"{name}_dim{axis}"))
+                    for axis, size in enumerate(getattr(example, "shape", ()))
+                )
                 with blaming(f"input {name!r}"):
-                    values[node] = self._input(
-                        name, TensorType(checked_dtype(example), tuple(shape))
-                    )
+                    values[node] = self._input(name, TensorType(checked_dtype(example), shape))
         for node, name in given:
             example, ops.origin = example_of(node), (f"input {name!r}",)
-            values[node] = (
-                self.scope.conformed(ops, values[node], example)
-                if isinstance(values[node], Value)
-                else values[node]
-            )
-            for axis, size in enumerate(getattr(example, "shape", ())):
-                if formula_of(size) in ranges:
-                    limits = ranges[formula_of(size)]
-                    check_range(ops, values[node].shape[axis], limits, f"the size of axis {axis}")
-            if isinstance(example, torch.SymInt):
+            found: list[tuple[str, Size, Dim]] = []
+            if isinstance(example, torch.Tensor):
+                x = values[node] = self.scope.conformed(ops, values[node], example)
+                found = [(f"axis {i}", example.shape[i], x.shape[i]) for i in range(x.rank)]
+            elif isinstance(example, torch.SymInt):
                 number = sizes.of_scalar(ops, values[node], signed=False)
-                message = "it is ", number, ", and must be ", sizes.learn(example, number)
-                ops.require_zero(number - message[-1], message)
-                if formula_of(example) in ranges:
-                    check_range(ops, number, ranges[formula_of(example)], "it")
+                wanted = sizes.learn(example, number)
+                ops.require_zero(number - wanted, ("it is ", number, ", and must be ", wanted))
+                found = [("it", example, number)]
+            for label, size, dim in found:
+                if formula_of(size) in ranges:
+                    check_range(ops, dim, ranges[formula_of(size)], label)
 
     def _check_guards(self, program: ExportedProgram, inputs: list[Any]) -> None:
         self.ops.origin = ("the inputs",)
@@ -140,7 +135,8 @@ class _Importer:
                     shared[key].name = spec.target
             self.scope.values[node] = shared[key]
 
-    def _add_outputs(self, outputs: list[Any], specs: list[Any]) -> None:
+    def _add_outputs(self, outputs: list[Any], program: ExportedProgram) -> None:
+        specs = program.graph_signature.output_specs
         written = [repr(spec.target) for spec in specs if spec.kind is not OutputKind.USER_OUTPUT]
         if written:
             raise UnsupportedError(
@@ -148,10 +144,17 @@ class _Importer:
                 "export the module after eval(), return the new values, or use torch.compile"
             )
         found = fx.map_arg(outputs, self.scope.values.__getitem__)
-        self.module.main.results = [
-            x if isinstance(x, Value) else self.ops.scalar(x, checked_dtype(x))
-            for x in found
-            if x is not None
-        ]
-        count = len(self.module.main.results)
-        self.module.output_names = [f"output_{index}" for index in range(count)]
+        named = zip(_output_names(program.call_spec.out_spec), found, strict=True)
+        results = {name: as_value(self.ops, x) for name, x in named if x is not None}
+        self.module.output_names, self.module.main.results = list(results), results.values()
+
+
+def _output_names(structure: Any) -> list[str]:
+    """By their places in what `forward` returns: "output", "output_1", "logits", "states_0"."""
+    leaves = range(structure.num_leaves)
+    names = []
+    for path, _ in _pytree.tree_leaves_with_path(structure.unflatten(leaves)):
+        keys = [getattr(step, "key", getattr(step, "idx", None)) for step in path]
+        is_named = keys and isinstance(keys[0], str)
+        names.append("_".join(map(str, keys if is_named else ["output", *keys])))
+    return names if len(set(names)) == len(names) else [f"output_{index}" for index in leaves]

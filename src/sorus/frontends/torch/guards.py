@@ -61,7 +61,7 @@ def check_range(ops: P.Ops, size: Dim, limits: Any, name: str) -> None:
     low = int(limits.lower) if limits.lower > 2 else 0
     high = int(limits.upper) if limits.upper < dims.MAX_SIZE else dims.MAX_SIZE
     wanted = f"from {low} to {high}" if high < dims.MAX_SIZE else f"of at least {low}"
-    message = ExecutionValueError, f"{name} is ", size, f", but was exported for sizes {wanted}"
+    message = ExecutionValueError, f"{name} has the size ", size, f", and needs one {wanted}"
     ops.require_zero(dims.maximum(low - size, size - high, 0), message)
 
 
@@ -78,15 +78,15 @@ def check_guard(ops: P.Ops, text: str, arguments: Mapping[str, Any]) -> None:
             case ast.Name(id="L"):
                 return arguments
             case ast.Constant(value=int() | float() as number):
-                return ops_constant(number)
+                return constant(ops, number, f64 if isinstance(number, float) else i64)
             case ast.Subscript(value=whole, slice=ast.Constant(value=key)):
                 return _as_term(ops, value_of(whole)[key])
             case ast.Call(func=ast.Attribute(value=tensor, attr="size"), args=[]):
                 return [size_as(ops, size) for size in value_of(tensor).value.shape]
             case ast.Call(func=function, args=operands):
                 return combined(ast.unparse(function), *operands)
-            case ast.Attribute(value=whole, attr=name) if not name.startswith("_"):
-                return _as_term(ops, getattr(value_of(whole), name))
+            case ast.Attribute(value=whole, attr=name):
+                return _as_term(ops, value_of(whole)[name])
             case ast.BinOp(left=x, op=op, right=y) | ast.Compare(left=x, ops=[op], comparators=[y]):
                 return combined(type(op), x, y)
             case ast.UnaryOp(op=op, operand=x):
@@ -94,9 +94,6 @@ def check_guard(ops: P.Ops, text: str, arguments: Mapping[str, Any]) -> None:
             case ast.BoolOp(op=op, values=operands):
                 return combined(type(op), *operands)
         raise KeyError(node)
-
-    def ops_constant(number: float) -> Term:
-        return constant(ops, number, f64 if isinstance(number, float) else i64)
 
     # Strides mean nothing to a program that takes arrays.
     if ".stride()" in text or ".storage_offset()" in text:

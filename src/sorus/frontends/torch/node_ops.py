@@ -31,6 +31,10 @@ def example_of(argument: Any) -> Any:
     return argument.meta.get("val") if isinstance(argument, fx.Node) else argument
 
 
+def as_value(ops: P.Ops, x: Operand) -> Value:
+    return x if isinstance(x, Value) else ops.scalar(x, checked_dtype(x))
+
+
 def exactly(ops: P.Ops, x: Value, shape: Sequence[Dim]) -> Value:
     """`x` with its shape spelled in this way."""
     return x if x.shape == tuple(shape) else with_shape(ops, x, shape, "a tensor")
@@ -45,11 +49,10 @@ def fixed(size: Dim) -> int:
 class NodeOps(P.Ops):
     """PyTorch has worked out the result's dtype and shape, so promotion is not repeated."""
 
-    def __init__(self, scope: Scope, node: fx.Node, origin: Origin) -> None:
+    def __init__(self, scope: Scope, node: fx.Node, origin: Origin, example: Any) -> None:
         super().__init__(scope.graph, origin=origin)
         self.scope = scope
         self.node = node
-        example = example_of(node)
         #: That of the result, or of the first one.
         self.example: Any = example[0] if isinstance(example, tuple | list) and example else example
 

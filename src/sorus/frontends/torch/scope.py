@@ -115,7 +115,7 @@ class Scope:
             elif node.op == "call_function":
                 name, line = name_of(node.target).removesuffix(".default"), line_of(node)
                 with blaming(line or name):
-                    ops = NodeOps(self, node, (line or name,))
+                    ops = NodeOps(self, node, (line or name,), example_of(node))
                     found = self.convert(ops, node.target, node.args, node.kwargs)
                     self.values[node] = self._results(ops, found, example_of(node))
         return self.source.graph.output_node().args[0]

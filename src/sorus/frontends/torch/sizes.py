@@ -94,6 +94,12 @@ class Sizes:
         self._known[formula] = dim
         return dim
 
+    def of_input(self, size: Size, symbol: Sym) -> Dim:
+        """An input's sizes are numbers and bare symbols. So for a formula this gives `symbol`, and
+        the caller compares the two once all inputs are known."""
+        formula = formula_of(size)
+        return self.learn(size, symbol) if isinstance(formula, int) or formula.is_Symbol else symbol
+
     def fresh(self) -> Sym:
         return self.module.fresh_symbol("size")
 

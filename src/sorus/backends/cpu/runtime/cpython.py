@@ -42,7 +42,7 @@ NEW_ARRAY = kl.Signature([kl.i64, kl.i64, kl.i32, kl.i64, kl.i64, kl.i64, kl.i32
 #: `PyArray_Scalar(data, dtype, owner)`
 NEW_SCALAR = kl.Signature([kl.i64] * 3, kl.i64)
 
-CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x101, 0x400
+CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400
 
 
 class _Array(ctypes.Structure):

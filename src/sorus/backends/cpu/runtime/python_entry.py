@@ -205,7 +205,8 @@ def _read_argument(call: _Call, index: kl.Index, argument: kl.Val) -> None:
 def _read_array(call: _Call, index: kl.Index, array: cpython.Array) -> None:
     tensor, entry = call.tensor(index), call.entry
     _decline_if(entry, ~cpython.are_equal(array["dtype"], tensor["dtype"]))
-    flags = cpython.CONTIGUOUS_AND_ALIGNED | tensor["is_overwritten"] * cpython.WRITEABLE
+    flags = cpython.CONTIGUOUS | (1 - entry["takes_unaligned"]) * cpython.ALIGNED
+    flags |= tensor["is_overwritten"] * cpython.WRITEABLE
     is_unfit = (array.short("flags") & flags != flags) | (array.short("rank") != tensor["rank"])
     _decline_if(entry, is_unfit)
     shape, rank = array.pointer("shape", kl.i64), tensor["rank"]

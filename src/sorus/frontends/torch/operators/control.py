@@ -7,20 +7,15 @@ from torch import fx
 
 from sorus import primitives as P
 from sorus.errors import UnsupportedError
-from sorus.frontends.torch.node_ops import NodeOps, Operand, exactly, example_of
+from sorus.frontends.torch.node_ops import NodeOps, Operand, as_value, exactly, example_of
 from sorus.frontends.torch.registry import converts
-from sorus.frontends.torch.tensors import checked_dtype
 from sorus.ir.dtypes import boolean
 from sorus.ir.graph import Graph, Value
 
 
-def _as_value(ops: P.Ops, x: Operand) -> Value:
-    return x if isinstance(x, Value) else ops.scalar(x, checked_dtype(x))
-
-
 def _flag(ops: P.Ops, x: Any) -> Value:
     x = x[0] if isinstance(x, Sequence) else x
-    return ops.reshape(ops.cast(_as_value(ops, x), boolean), ())
+    return ops.reshape(ops.cast(as_value(ops, x), boolean), ())
 
 
 @converts("higher_order::cond")
@@ -36,7 +31,7 @@ def cond(
         for x, shape in zip(found, shapes, strict=True):
             if shape is None:
                 raise UnsupportedError("both branches of cond must give the same shapes")
-            results.append(exactly(inner, _as_value(inner, x), shape))
+            results.append(exactly(inner, as_value(inner, x), shape))
         graph.results = results
     outputs = iter(ops.emit_all(P.if_, [_flag(ops, flag)], {}, branches))
     return [None if example is None else next(outputs) for example in examples]
@@ -52,11 +47,11 @@ def while_loop(
     def holds(builder: P.Ops, key: Sequence[Value], state: Sequence[Value]) -> Value:
         return _flag(builder, scope.inner(test, builder.graph, key).call([*state, *others]))
 
-    initial = [_as_value(ops, x) for x in carried]
+    initial = [as_value(ops, x) for x in carried]
     inputs = [holds(ops, scope.next_key(ops), initial), *initial, *scope.next_key(ops)]
     graph = Graph(x.type for x in inputs[1:])
     inner, turn = P.Ops(graph, origin=ops.origin), scope.inner(body, graph, graph.params[count:])
     pairs = zip(turn.call([*graph.params[:count], *others]), initial, strict=True)
-    state = [exactly(inner, _as_value(inner, new), old.shape) for new, old in pairs]
+    state = [exactly(inner, as_value(inner, new), old.shape) for new, old in pairs]
     graph.results = [holds(inner, turn.next_key(inner), state), *state, *turn.next_key(inner)]
     return ops.emit_all(P.while_, inputs, {}, [graph])[:count]

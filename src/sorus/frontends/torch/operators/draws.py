@@ -5,23 +5,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import fx
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensorMode
 
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
 from sorus.frontends.compose import draws
 from sorus.frontends.compose.ordering import top_k
 from sorus.frontends.compose.terms import cast, check, counting, is_finite, reshaped, size_as, where
-from sorus.frontends.torch.node_ops import NodeOps, Operand
+from sorus.frontends.torch.node_ops import NodeOps, Operand, example_of
 from sorus.frontends.torch.operators.elementwise import operand
 from sorus.frontends.torch.registry import converts
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType, f32, f64, finfo, i64
 from sorus.ir.graph import Value
+from sorus.primitives.draws import U32, U64
 from sorus.primitives.rules import Term, apply
 
 _drawing = functools.partial(converts, draws=True)
-_BYTE, _WORD, _LONG = (np.dtype(f"u{size}") for size in (1, 4, 8))
+_BYTE = np.dtype(np.uint8)
 
 
 def _seed(ops: NodeOps) -> draws.Seed:
@@ -46,7 +51,7 @@ def randn(ops: NodeOps, size: Sequence[Dim]) -> Value:
 
 @_drawing("randint.low")
 def randint(ops: NodeOps, low: Dim, high: Dim, size: Sequence[Dim]) -> Value:
-    first, width = size_as(ops, low), size_as(ops, high - low, _LONG)
+    first, width = size_as(ops, low), size_as(ops, high - low, U64)
     check(first < size_as(ops, high), ExecutionValueError, "randint needs low < high")
     bits = draws.integers(ops, tuple(size), _seed(ops))
     return (cast(apply(P.remainder, bits, width), i64) + first).value
@@ -118,30 +123,35 @@ def multinomial(ops: NodeOps, x: Value, count: Dim, replacement: bool) -> Value:
     return top_k(ops, speeds.value, count, 1)[1]
 
 
-def _drawn_with(ops: NodeOps, key: Sequence[Value], target: Any, position: int) -> Any:
-    scope = ops.scope.inner(ops.scope.source, ops.graph, key)
+def _drawn_with(ops: NodeOps, key: Sequence[Value], target: Any, *arguments: Any) -> Any:
+    """PyTorch leaves a wrapped draw without an example of its result, so this makes one."""
+    scope, keywords = ops.scope.inner(ops.scope.source, ops.graph, key), ops.node.kwargs
     scope.values = ops.scope.values
-    inner = NodeOps(scope, ops.node, ops.origin)
-    example = ops.node.meta["val"] if position == 2 else ops.node.meta["val"][1]
-    inner.example = example[0] if isinstance(example, Sequence) else example
-    return scope.convert(inner, target, ops.node.args[position:], ops.node.kwargs)
+    examples, named = fx.map_arg(arguments, example_of), fx.map_arg(keywords, example_of)
+    with detect_fake_mode(examples) or FakeTensorMode():
+        example = target(*examples, **named)
+    inner = NodeOps(scope, ops.node, ops.origin, example)
+    found = scope.convert(inner, target, arguments, keywords)
+    if isinstance(example, torch.Tensor):
+        return scope.conformed(ops, found, example)
+    return [scope.conformed(ops, *pair) for pair in zip(found, example, strict=True)]
 
 
 def _shifts(ops: NodeOps) -> Term:
-    return cast(counting(ops, 4) * 8, _WORD)
+    return cast(counting(ops, 4) * 8, U32)
 
 
 @_drawing("higher_order::run_and_save_rng_state")
-def draw_and_save(ops: NodeOps, target: Any, *arguments: Any, **options: Any) -> tuple[Value, Any]:
+def draw_and_save(ops: NodeOps, *call: Any, **keywords: Any) -> tuple[Value, Any]:
     """Checkpointing repeats a draw from the generator's state, which here holds just the key."""
-    key = ops.scope.next_key(ops)
+    key, state = ops.scope.next_key(ops), example_of(next(iter(ops.node.users)))
     parts = [cast(apply(P.shift_right, Term(ops, word), _shifts(ops)), _BYTE).value for word in key]
-    filler = ops.broadcast(ops.scalar(0, _BYTE), (ops.example.numel() - 8,))
-    return ops.emit(P.concat, *parts, filler, axis=0), _drawn_with(ops, key, target, 1)
+    filler = ops.broadcast(ops.scalar(0, _BYTE), (ops.scope.sizes.learn(state.shape[0], 8) - 8,))
+    return ops.emit(P.concat, *parts, filler, axis=0), _drawn_with(ops, key, *ops.node.args)
 
 
 @converts("higher_order::run_with_rng_state")
-def draw_again(ops: NodeOps, state: Value, target: Any, *arguments: Any, **options: Any) -> Any:
-    parts = (cast(Term(ops, ops.slice_axis(state, 0, start, 4)), _WORD) for start in (0, 4))
+def draw_again(ops: NodeOps, state: Value, *call: Any, **keywords: Any) -> Any:
+    parts = (cast(Term(ops, ops.slice_axis(state, 0, start, 4)), U32) for start in (0, 4))
     words = (apply(P.shift_left, x, _shifts(ops)).emit(P.reduce_sum, axes=(0,)) for x in parts)
-    return _drawn_with(ops, [reshaped(word, ()).value for word in words], target, 2)
+    return _drawn_with(ops, [reshaped(word, ()).value for word in words], *ops.node.args[1:])

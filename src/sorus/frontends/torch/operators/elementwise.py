@@ -92,6 +92,7 @@ for _name in "hypot", "logaddexp", "logaddexp2":
     pointwise(_name)(getattr(elementary, _name))
 
 pointwise("reciprocal")(lambda x: 1 / x)
+pointwise("prims::fma")(lambda x, y, z: x * y + z)
 pointwise("rsqrt")(lambda x: 1 / apply(P.sqrt, x))
 pointwise("fmax")(lambda x, y: where(is_nan(x) | (y > x), y, x))
 pointwise("fmin")(lambda x, y: where(is_nan(x) | (y < x), y, x))
