@@ -1,14 +1,9 @@
 """Launching matrix products."""
 
-import functools
-from collections.abc import Callable
-
 from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.invocation import Kernel
-from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
-from sorus.backends.cpu.kernels.shallow_product import ShallowProduct
 from sorus.backends.cpu.kernels.thin_product import ThinProduct
 from sorus.backends.cpu.kernels.tiles import ROWS
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_cheap_to_stride
@@ -50,16 +45,7 @@ def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View
         return
     panels = lowering.panels(product.b, product.batch_rank, product.rows)
     product = as_product(shape, lowering.rows(a, shape[-1]), b)
-    contract(lowering, flops_of(node), epilogue, product, [panels], _tiled(product, panels))
-
-
-def _tiled(product: Product, panels: View) -> Callable[[Formula], Contraction]:
-    import os
-    count, depth, width = (dims.bounds(size)[1] for size in panels.shape[-3:])
-    group = min(count, int(os.environ.get("GB", 65536)) // max(depth * width * 4, 1), int(os.environ.get("GM", 16)))
-    if group < 3 or dims.typical(product.rows) < 32:
-        return Contraction
-    return functools.partial(ShallowProduct, group=-(-count // -(-count // group)))
+    contract(lowering, flops_of(node), epilogue, product, [panels])
 
 
 def _is_thin(rows: Dim, b: View) -> bool:

@@ -66,9 +66,15 @@ class Matrix:
 
 
 def product(
-    left: Sequence[kl.Ptr], stride: kl.Index, panel: Matrix, begin: kl.Index, end: kl.Index
+    left: Sequence[kl.Ptr],
+    stride: kl.Index,
+    panel: Matrix,
+    begin: kl.Index,
+    end: kl.Index,
+    columns: kl.Index | None = None,
 ) -> list[kl.Val]:
-    """For each row in `left`, the sum of `row[k * stride] * panel[k]` from `begin` to `end`."""
+    """For each row in `left`, the sum of `row[k * stride] * panel[k]` from `begin` to `end`.
+    With `columns`, only so many of the panel's are read."""
     width = panel.columns
     assert isinstance(width, int)
     sums = [kl.Var(kl.const(0, panel.start.dtype, width)) for _ in left]
@@ -76,7 +82,7 @@ def product(
     def step(k: kl.Index, count: int) -> None:
         right, lefts = panel.at(k), [row + scaled(k, stride) for row in left]
         for i in range(count):
-            vector = (right + scaled(i, panel.row_stride)).load(width)
+            vector = (right + scaled(i, panel.row_stride)).load(width, columns)
             for row, total in zip(lefts, sums, strict=True):
                 total.value = kl.fma(kl.splat(row[scaled(i, stride)], width), vector, total.value)
 
