@@ -17,7 +17,7 @@ import sorus
 from sorus.diagnostics.onnx_runtime import OnnxRuntime
 from sorus.frontends.hub import HubFile
 
-_PROMPT, _NEW_TOKENS = "The compiler turns a graph into", 32
+_PROMPT, _NEW_TOKENS = "Once upon a time", 32
 #: "The quick brown fox jumps over the lazy dog.", in the phonemes that Piper reads.
 _PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
 _WHISPER_RATE = 16_000
