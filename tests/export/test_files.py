@@ -223,6 +223,38 @@ def test_a_failure_leaves_no_half_export(folder, is_new, monkeypatch):
     assert contents() == before
 
 
+DRAWING = """
+#include <stdio.h>
+#include "model.h"
+
+int main(int argc, char **argv) {
+    model_model *models[2];
+    sorus_tensor y[2] = {{0}};
+    for (int i = 0; i < 2; i++) model_create(argv[argc - 1], 1, &models[i]);
+    for (int i = 0; i < 4; i++) {
+        if (model_run(models[i % 2], NULL, NULL, 0, y, 2)) return 1;
+        printf("%.17g %.17g\\n", *(double *)y[0].data, *(double *)y[1].data);
+    }
+    return 0;
+}
+"""
+
+
+def test_each_instance_has_its_own_seeded_draws(tmp_path):
+    options = {"shape": [1], "dtype": onnx.TensorProto.DOUBLE}
+    nodes = [node("RandomNormal", [], "a", seed=1.0, **options)]
+    drawing = model([*nodes, node("RandomNormal", [], "b", **options)], {}, "a b")
+    sorus.export(drawing, None, tmp_path)
+    (tmp_path / "draw.c").write_text(DRAWING)
+    tools, session = toolchain(platform.machine()), sorus.InferenceSession(drawing)
+    program = tools.link(tmp_path / "draw", tmp_path / "draw.c", tmp_path / "model.o")
+    printed = tools.run(program, tmp_path / "model.weights", check=True).stdout
+    seeded, unseeded = np.loadtxt(io.StringIO(printed)).T
+    first, second = (session.run(None, {})[0].item() for _ in range(2))
+    assert seeded.tolist() == [first, first, second, second] and first != second
+    assert len(set(unseeded)) == 4
+
+
 def test_a_pytorch_program(tmp_path):
     torch = pytest.importorskip("torch")
     module, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.GELU()), normal(5, 3)

@@ -93,6 +93,10 @@ class Ptr:
             return Val(body().assign(text), dtype)
         if isinstance(stride, int) and stride == 0:
             return splat(self._load_bits(1, 1, 1), lanes)
+        if isinstance(stride, int) and stride == 2 and isinstance(count, int) and count == lanes:
+            # The two vectors overlap by one element, so that nothing past the last is touched.
+            halves = [(self + start)._load_bits(lanes, lanes, 1) for start in (0, lanes - 1)]
+            return shuffle(halves[0], halves[1], [2 * i + (2 * i >= lanes) for i in range(lanes)])
         if not (isinstance(stride, int) and stride == 1):
             last = count - 1
             places = [self + lesser(i, last) * stride for i in range(lanes)]
@@ -173,18 +177,6 @@ def table(words: Sequence[int]) -> Ptr:
         return Ptr(f"@{name}", i64)
 
     return module.once(("table", *words), define)
-
-
-def global_word(name: str) -> Ptr:
-    """A 64-bit word that starts at 0 when the module is loaded. Equal names give the same word."""
-    module = body().module
-
-    def define() -> Ptr:
-        symbol = module.claim(name)
-        module.definitions.append(f"@{symbol} = internal global i64 0, align 8")
-        return Ptr(f"@{symbol}", i64)
-
-    return module.once(("global", name), define)
 
 
 class Var:

@@ -51,7 +51,7 @@ def aligned_size(nbytes: int) -> int:
 
 
 class Context(ctypes.Structure):
-    """The state of one call at a time. The host sets the first eight fields and zeroes the rest."""
+    """The state of one call at a time. The host sets the first nine fields and zeroes the rest."""
 
     _fields_ = (
         ("weights", _Word),
@@ -65,6 +65,8 @@ class Context(ctypes.Structure):
         ("interrupted", _Word),
         # Recursion fails once the stack is below this address.
         ("stack_limit", _Word),
+        # The address of the count of seeded draws, which all calls of a session or instance share.
+        ("draws", _Word),
         ("fuel", _Word),
         ("next_poll", _Word),
         ("arena", _Word),

@@ -30,6 +30,8 @@ class Loaded(ctypes.Structure):
         ("memory_limit", _Word),
         # A pthread key for each thread's stack, or -1 if the program calls no function.
         ("stack_key", _Word),
+        # How many seeded draws its calls have made.
+        ("draws", _Word),
         ("symbols", _Word),
         ("inputs", _Word),
         ("outputs", _Word),

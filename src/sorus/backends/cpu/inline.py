@@ -51,11 +51,12 @@ def _is_tiny(step: Launch) -> bool:
 class Inlined(Invocation):
     def __init__(
         self,
+        context: kl.Record,
         size: Sizes,
         pointers: list[kl.Ptr],
         fail_if: Callable[[kl.Val, Sequence[Part]], None],
     ) -> None:
-        self.size, self.pointers, self._fail_if = size, pointers, fail_if
+        self.context, self.size, self.pointers, self._fail_if = context, size, pointers, fail_if
 
     def scratch(self, *arrays: tuple[DType, Dim]) -> list[kl.Ptr]:
         return [kl.stack(dtype, dims.evaluate(length, {})) for dtype, length in arrays]

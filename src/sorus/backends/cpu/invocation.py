@@ -74,6 +74,8 @@ class Invocation(abc.ABC):
     size: Sizes
     #: Where each operand starts: first those read, then those written.
     pointers: list[kl.Ptr]
+    #: The call's `abi.Context`.
+    context: kl.Record
 
     @abc.abstractmethod
     def scratch(self, *arrays: tuple[DType, Dim]) -> list[kl.Ptr]:
@@ -101,6 +103,7 @@ class _Launched(Invocation):
     ) -> None:
         self._function = function
         self._frame, self._entry, self._team, self._thread = parameters
+        self.context = launch.context_of(self._frame)
         listed = enumerate(symbols, launch.ENTRY_OPERANDS)
         self.size = Sizes({name: self._frame[self._entry[i]] for i, name in listed}.__getitem__)
         self._pairs = self._entry + (launch.ENTRY_OPERANDS + len(symbols))

@@ -114,7 +114,7 @@ class RoutineWriter(Prologue):
         if isinstance(step, Launch):
             assert isinstance(step.kernel, Kernel)
             pointers = [self.pointer(view) for view in (*step.reads, *step.writes)]
-            call = Inlined(self.size, pointers, functools.partial(self.fail_if, step))
+            call = Inlined(self.context, self.size, pointers, functools.partial(self.fail_if, step))
             step.kernel.write(call, step.reads, step.writes)
         elif isinstance(step, steps.Bind):
             value = self.pointer(step.reads[0])[0]

@@ -21,6 +21,7 @@ class Layout(ctypes.Structure):
         # The weights, unless they are in the caller's memory.
         ("file", system.Contents),
         ("state", _Word),
+        ("draws", _Word),
         # The process that started the pool's threads.
         ("process", _Word),
         # A pthread key for each thread's stack, or -1.

@@ -79,7 +79,7 @@ def _start_instance(
     context, instance["stack_key"] = instance.context, -1
     start, size = _find_weights(instance, path, given, given_size)
     _check_weights(kl.pointer_at(start), size, header)
-    context["weights"] = start + HEADER_BYTES
+    context["weights"], context["draws"] = start + HEADER_BYTES, instance.at("draws")
     if tables.state_bytes:
         instance["state"] = libc.allocate(kl.const(tables.state_bytes))
         _leave_if(instance["state"] == 0, Status.OUT_OF_MEMORY)

@@ -11,11 +11,11 @@ from sorus.schedule.views import View
 
 @dataclass(frozen=True)
 class Nonce(Kernel):
-    """The counter lies in the program's own object, so no host has to provide it. Entropy is
-    asked for at each draw, so that the children of a fork don't repeat each other."""
+    """Entropy is asked for at each draw, so that the children of a fork don't repeat each other."""
 
     counted: bool
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
-        number = kl.global_word("draws").atomic_add(1) if self.counted else libc.entropy()
+        counter = call.context.pointer("draws", kl.i64)
+        number = counter.atomic_add(1) if self.counted else libc.entropy()
         call.pointers[0][0] = kl.bitcast(number, kl.u64)

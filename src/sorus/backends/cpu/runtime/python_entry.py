@@ -149,7 +149,7 @@ def _attempt(base: kl.Ptr, arguments: kl.Ptr) -> kl.Val:
         _decline_overlaps(call)
     for field in "weights", "threads", "memory_limit":
         context[field] = loaded[field]
-    context["profile"] = entry["profile"]
+    context["profile"], context["draws"] = entry["profile"], loaded.at("draws")
     call.join_pool()
     with kl.when(loaded["stack_key"] >= 0):
         context["stack_limit"] = calling.stack_limit(kl.cast(loaded["stack_key"], kl.i32))
