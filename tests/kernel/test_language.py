@@ -40,7 +40,7 @@ def fenced_page():
 @each([kl.boolean, kl.u8, HALVES[0], kl.f32, kl.i64])
 def test_partial_and_strided_access_touches_no_neighbour(dtype, known, target, fenced_page):
     lanes, page, rng = 8, fenced_page.view(dtype), np.random.default_rng(0)
-    strides, counts = (1, 3, -2), (1, 2, 3, 5, 7, 8)
+    strides, counts = (1, 2, 3, -2), (1, 2, 3, 5, 7, 8)
     shapes = list(itertools.product(strides, counts))
 
     def write(chosen, count, stride, source, destination):

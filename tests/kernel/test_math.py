@@ -206,6 +206,14 @@ def test_gelu_slope(name, dtype, target):
 
 @every_target
 @every_float
+def test_precise_exp_nonpositive_is_exp(dtype, target):
+    x = -np.abs(arguments(dtype))
+    actual = map_lanes(math.precise_exp_nonpositive, x, target=target)
+    assert_identical(actual, map_lanes(math.exp, x, target=target), x)
+
+
+@every_target
+@every_float
 def test_exp_nonpositive(dtype, target, cases):
     x, expected = cases("exp_nonpositive", dtype)
     actual = map_lanes(math.exp_nonpositive, x, target=target)
@@ -237,7 +245,7 @@ def test_bounded_functions_never_pass_one(name, dtype, target):
 @pytest.mark.parametrize("name", math.__all__)
 def test_lane_count_does_not_change_results(name, dtype):
     function, x = getattr(math, name), arguments(dtype)[::101]
-    x = -np.abs(x) if name == "exp_nonpositive" else x
+    x = -np.abs(x) if name.endswith("nonpositive") else x
     inputs = [x, x[::-1]] if name in ("atan2", "power", "fmod") else [x]
     expected = map_lanes(function, *inputs)
     for lanes in (1, 3, 16):

@@ -14,6 +14,11 @@ Array = NDArray[Any]
 
 def in_order(inputs: Sequence[TensorInfo], feed: Mapping[str, Any]) -> list[Any]:
     """The values of `feed`, which must have exactly the inputs' names."""
+    if type(feed) is dict and len(feed) == len(inputs):
+        try:
+            return [feed[info.name] for info in inputs]
+        except KeyError:
+            pass
     if not isinstance(feed, Mapping):
         raise InputError(f"the inputs must be a dict of arrays by name, not {type(feed).__name__}")
     names = [info.name for info in inputs]

@@ -154,7 +154,7 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.conv: _convolution_rows(convolution.launch_conv),
     P.conv_transpose: _convolution_rows(convolution.launch_transpose),
     P.conv_filters: _convolution_rows(convolution.launch_filters, gives_filters=True),
-    P.pool: [Row(ALL, FLOWS_THROUGH, pooling.launch_pool, halo=padding_of)],
+    P.pool: [Row(ALL, FLOWS_THROUGH, pooling.launch_pool, halo=pooling.halo_of)],
     P.unpool: [Row(ALL, FLOWS_THROUGH, pooling.launch_unpool, halo=padding_of)],
     P.attention: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],
     P.attention_gradient: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],

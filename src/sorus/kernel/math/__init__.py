@@ -3,7 +3,15 @@
 docs/kernel-language.md gives their error bounds.
 """
 
-from sorus.kernel.math.exponential import exp, exp2, exp_nonpositive, expm1, sigmoid, tanh
+from sorus.kernel.math.exponential import (
+    exp,
+    exp2,
+    exp_nonpositive,
+    expm1,
+    precise_exp_nonpositive,
+    sigmoid,
+    tanh,
+)
 from sorus.kernel.math.gaussian import erf, erfc, gelu, gelu_slope, gelu_tanh, gelu_tanh_slope
 from sorus.kernel.math.libm import fmod
 from sorus.kernel.math.logarithm import log, log1p, log2, log10
@@ -30,6 +38,7 @@ __all__ = [
     "log2",
     "log10",
     "power",
+    "precise_exp_nonpositive",
     "sigmoid",
     "sin",
     "tanh",

@@ -82,6 +82,15 @@ def exp_nonpositive(x: Val) -> Val:
     return _reduced_exp(r) * power_of_two(exponent, x.dtype)
 
 
+def precise_exp_nonpositive(x: Val) -> Val:
+    """The very result of `exp`, for x <= 0 or NaN, in fewer operations."""
+    # 2^n is scaled up to stay normal, and the polynomial down, so only the product is subnormal.
+    lift = 64
+    r, exponent = _reduce(greater(_UNDERFLOW[x.dtype], x), exponent_bias(x.dtype) + lift)
+    lowered = [coefficient * 2.0**-lift for coefficient in (1.0, *EXP[x.dtype])]
+    return polynomial(r, lowered) * power_of_two(exponent, x.dtype)
+
+
 def _half_expm1(x: Val) -> Val:
     """expm1(x) / 2, for x in range. The half keeps 2^n finite."""
     r, exponent = _reduce(x, exponent_bias(x.dtype) - 1)

@@ -10,6 +10,7 @@ from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.epilogue import TileEpilogue
 from sorus.backends.cpu.kernels.indexing import (
     count_of,
+    is_one,
     located,
     offset_of,
     scaled,
@@ -24,6 +25,7 @@ from sorus.backends.cpu.kernels.tiles import (
     pack_panel,
     row_tiles,
 )
+from sorus.backends.cpu.sizes import Sizes
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType
@@ -36,6 +38,8 @@ CACHED_BYTES = 32 * 1024
 #: too coarse to balance.
 _MAX_BLOCK_ROWS = 40 * ROWS
 _ENOUGH_TASKS, _TASK_CYCLES = 8, 10_000
+#: A group of panels is read again for each tile, from the second-level cache at worst.
+_GROUP_BYTES, _LEAST_GROUP, _MOST_GROUP = 64 * 1024, 4, 64
 #: The rows and the panels of a task that packs.
 _PACKED_SLAB = 16, 64
 
@@ -61,8 +65,6 @@ class Multiplier:
 
     #: A block of fewer rows would not repay the fetching of a panel.
     least_rows = 16 * ROWS
-    #: How many panels it multiplies at a time. Its `width` is that of them all.
-    group = 1
 
     def __init__(self, call: Invocation, b: View) -> None:
         self.width = dims.typical(b.shape[-1])
@@ -110,7 +112,6 @@ class Contraction(Kernel):
         batches = spans_of(axes_of([a, b, *extras, *writes], range(batch_rank)), size)
         pointers = [*call.pointers[:2], *call.pointers[self.factors :]]
         panels, steps, next_panel = map(size, (*b.shape[-3:-1], b.strides[-3]))
-        panels, next_panel = kl.ceil_div(panels, multiplier.group), next_panel * multiplier.group
         all_rows = dims.product(a.shape[batch_rank:row_end])
 
         # Half of the second-level cache holds a block of A, and the panels stream through the rest.
@@ -120,14 +121,17 @@ class Contraction(Kernel):
         )
         most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), _MAX_BLOCK_ROWS)
         rows = size(all_rows)
-        cycles = count_of(batches) * size(b.shape[-3]) * (rows + ROWS) * (steps + 8)
+        cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
+        # Other multipliers prepare one panel for all the tiles of a task.
+        group = _group(size, b, writes[0], all_rows) if type(multiplier) is Multiplier else 1
+        groups = kl.ceil_div(panels, group)
         # With few panels, only smaller blocks give every thread some of the work.
         enough = kl.lesser(cycles // _TASK_CYCLES, _ENOUGH_TASKS)
-        others = kl.greater(count_of(batches) * panels, 1)
+        others = kl.greater(count_of(batches) * groups, 1)
         blocks = kl.greater(kl.ceil_div(rows, size(most)), enough // others)
         block_rows = kl.ceil_div(kl.ceil_div(rows, blocks), ROWS) * ROWS
         blocks = kl.ceil_div(rows, block_rows)
-        tasks = count_of(batches) * blocks * panels
+        tasks = count_of(batches) * blocks * groups
 
         *outer, inner = merged_axes(axes_of([a], range(row_end, a.rank))) or [Axis(1, (1,))]
         wanted = multiplier.scratch(dims.minimum(all_rows, most))
@@ -160,17 +164,32 @@ class Contraction(Kernel):
             )
             multiplier.begin(block)
             tiles = kl.ceil_div(row_count, ROWS)
-            following = b_start + (panel + 1) % panels * next_panel if streams else b_start
+            following = b_start + (panel + group) % panels * next_panel if streams else b_start
             share = steps * size(b.shape[-1]) // tiles if streams else 0
             for tile, first, count in row_tiles(row_count):
                 offset = row_offsets.reader(first_row, first)
-                epilogue.prefetch(others, offset, count, panel)
-                upcoming = (following + tile * share, tiles) if streams else None
-                multiplier.multiply(block, first, count, sums, upcoming)
-                epilogue.apply(sums, others, offset, count, panel, panels)
+                for i in kl.loop(1 if is_one(group) else kl.lesser(panels - panel, group)):
+                    skipped = scaled(i, next_panel)
+                    own = block._replace(panel_number=panel + i, panel=block.panel + skipped)
+                    epilogue.prefetch(others, offset, count, own.panel_number)
+                    upcoming = (following + (skipped + tile * share), tiles) if streams else None
+                    multiplier.multiply(own, first, count, sums, upcoming)
+                    epilogue.apply(sums, others, offset, count, own.panel_number, panels)
 
         for task in call.tasks(tasks, cycles):
-            run(*unravel(task, [count_of(batches), blocks, panels]))
+            batch, number, which = unravel(task, [count_of(batches), blocks, groups])
+            run(batch, number, which * group)
+
+
+def _group(size: Sizes, b: View, result: View, rows: Dim) -> kl.Index:
+    """How many panels a tile's rows meet in turn. After a short sum, writing the result is much of
+    the work, and going down one panel would write its rows in pieces too short to prefetch."""
+    panels, depth, width = b.shape[-3:]
+    panel_bytes = dims.maximum(depth, 1) * width * b.dtype.itemsize
+    fitting = dims.minimum(dims.floordiv(_GROUP_BYTES, panel_bytes), _MOST_GROUP)
+    if result.blocks or result.strides[-1] != 1 or dims.bounds(fitting)[1] < _LEAST_GROUP:
+        return 1
+    return size(dims.maximum(dims.minimum(fitting, dims.minimum(panels, rows // ROWS)), 1))
 
 
 def _segments_and_scratch(

@@ -125,6 +125,15 @@ def vector_chunk(
             yield size - remainder, remainder
 
 
+def even_strip(
+    count: kl.Index, columns: kl.Index, most: int, unit: int, threads: kl.Index
+) -> kl.Index:
+    """The width of the strips into which to cut `count` sets of columns, so that each thread has
+    about as many as any other. It is a multiple of `unit`, as `most` must be."""
+    wanted = kl.ceil_div(count * kl.ceil_div(columns, most), threads) * threads
+    return kl.ceil_div(kl.ceil_div(columns, kl.ceil_div(wanted, count)), unit) * unit
+
+
 def walk(
     pointers: Sequence[kl.Ptr], spans: Sequence[Span], begin: kl.Index, end: kl.Index
 ) -> Iterator[Sequence[kl.Ptr]]:

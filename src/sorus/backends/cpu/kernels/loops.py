@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
-from sorus.backends.cpu.kernels.evaluation import Evaluation, rounded
+from sorus.backends.cpu.kernels.evaluation import Evaluation, combined, identity_of, rounded
 from sorus.backends.cpu.kernels.indexing import (
     Reader,
     Span,
@@ -21,6 +21,8 @@ from sorus.backends.cpu.kernels.indexing import (
     vector_chunk,
     walk,
 )
+from sorus.backends.cpu.kernels.strips import are_long_columns, write_strips
+from sorus.backends.cpu.sizes import THREADS
 from sorus.ir import dims
 from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula, Term
@@ -42,14 +44,14 @@ class Loops(Kernel):
 
     @property
     def symbols(self) -> frozenset[str]:
-        return self.formula.symbols
+        return self.formula.symbols | (THREADS.symbols if self.axes else frozenset())
 
     def inline_size(self, reads: Sequence[View], writes: Sequence[View]) -> dims.Dim:
         return writes[0].size
 
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         kept, reduced = _ordered_axes([*reads, *writes], len(reads), self.axes)
-        _Nest(call, self.formula, len(reads), kept, reduced).write()
+        Nest(call, self.formula, len(reads), kept, reduced).write()
 
 
 def _ordered_axes(
@@ -66,7 +68,7 @@ def _ordered_axes(
     return merged_axes(axes_of(views, kept)), merged_axes(axes_of(views, reduced))
 
 
-class _Nest:
+class Nest:
     def __init__(
         self, call: Invocation, formula: Formula, reads: int, kept: list[Axis], reduced: list[Axis]
     ) -> None:
@@ -105,6 +107,9 @@ class _Nest:
             for along, across in zip(vector.strides, axis.strides, strict=True)
         )
         self.remembered = self.remember_costly_terms(vector)
+        reduces_once = self.sweeps == 1 and bool(self.reductions_of(0)) and not self.along_row
+        dtype = formula.terms[0].dtype
+        self.takes_strips = reduces_once and are_long_columns(vector, kept, reduced, dtype)
 
     def cost(self, axis: Axis, along_row: bool, lanes: int) -> float:
         """Roughly the instructions for each element, with vectors along `axis`."""
@@ -127,18 +132,25 @@ class _Nest:
         return next((w for w in widths if axis.size % w == 0 or axis.size > 8 * w), lanes)
 
     def remember_costly_terms(self, vector: Axis) -> dict[int, kl.Ptr]:
-        """Scratch rows for the costly terms that a later sweep may need again."""
+        """Scratch rows for the costly terms that a later sweep needs again."""
         if not self.along_row or self.reduced:
             return {}
-        costly = [
-            index
-            for index, term in enumerate(self.formula.terms)
-            if term.op
-            and term.op.costly
-            and self.varies[index]
-            and self.level[index] < self.sweeps - 1
-        ]
-        dtypes = [kl.register_dtype(self.formula.terms[index].dtype) for index in costly]
+        terms = self.formula.terms
+        last_sweep = [-1] * len(terms)
+        for _, index in self.outputs(varying=True):
+            last_sweep[index] = self.sweeps - 1
+        costly = []
+        for index, term in reversed(list(enumerate(terms))):
+            if term.is_reduction:
+                last_sweep[index] = self.level[index] - 1
+            elif not self.varies[index]:
+                continue
+            elif term.op and term.op.costly and last_sweep[index] > self.level[index]:
+                costly.append(index)
+                last_sweep[index] = self.level[index]
+            for argument in term.arguments:
+                last_sweep[argument] = max(last_sweep[argument], last_sweep[index])
+        dtypes = [kl.register_dtype(terms[index].dtype) for index in costly]
         rows = self.call.scratch(*((dtype, vector.size) for dtype in dtypes)) if costly else []
         return dict(zip(costly, rows, strict=True))
 
@@ -151,6 +163,17 @@ class _Nest:
     def sweeps(self) -> int:
         written = [self.level[term] + 1 for _, term in self.outputs(varying=True)]
         return max(*self.level, *written, 0)
+
+    def reductions_of(self, sweep: int) -> dict[int, Term]:
+        numbered = enumerate(self.formula.terms)
+        return {i: term for i, term in numbered if term.is_reduction and self.level[i] == sweep + 1}
+
+    def settled(self, constant: Evaluation, sweep: int) -> dict[int, kl.Val]:
+        """The terms that are known before a sweep, and don't change along it."""
+        for index, level in enumerate(self.level):
+            if level <= sweep and not self.varies[index]:
+                constant[index]
+        return constant.known
 
     def write(self) -> None:
         rows, row_length = count_of(self.kept), count_of(self.reduced)
@@ -166,6 +189,9 @@ class _Nest:
         column_tasks = kl.ceil_div(columns, columns_per_task)
         cycles = rows * columns * row_length * (self.formula.cost + 2) // (2 * self.lanes)
 
+        if self.takes_strips:
+            write_strips(self, cycles)
+            return
         row_tasks = kl.ceil_div(rows, rows_per_task)
         for task in self.call.tasks(row_tasks * column_tasks, cycles):
             row_task, column_task = unravel(task, [row_tasks, column_tasks])
@@ -209,33 +235,30 @@ class _Nest:
     def row(self, pointers: Sequence[kl.Ptr], lanes: int, count: kl.Index | None) -> None:
         """Compute `lanes` rows side by side."""
         constant = self.at(pointers, lanes, count, {})
-        terms = self.formula.terms
         for sweep in range(self.sweeps):
-            for index, level in enumerate(self.level):
-                if level <= sweep and not self.varies[index]:
-                    constant[index]
-            due = {
-                i: t for i, t in enumerate(terms) if t.is_reduction and self.level[i] == sweep + 1
-            }
-            for index, total in self.sweep(sweep, due, pointers, count, constant.known).items():
+            due = self.reductions_of(sweep)
+            totals = self.sweep(sweep, pointers, count, self.settled(constant, sweep), self.reduced)
+            for index, total in totals.items():
                 if self.along_row:
-                    total = kl.fold_lanes(total, lambda a, b: _combine(due[index], a, b))  # noqa: B023
+                    total = kl.fold_lanes(total, lambda a, b: combined(due[index], a, b))  # noqa: B023
                 constant.known[index] = rounded(total, due[index])
         self.store(pointers, constant, lanes, count, varying=False)
 
     def sweep(
         self,
         sweep: int,
-        reductions: dict[int, Term],
         starts: Sequence[kl.Ptr],
         count: kl.Index | None,
         constant: dict[int, kl.Val],
+        spans: Sequence[Span],
     ) -> dict[int, kl.Val]:
+        reductions = self.reductions_of(sweep)
+
         def accumulators() -> dict[int, kl.Var]:
-            return {i: kl.Var(_identity(term, self.lanes)) for i, term in reductions.items()}
+            return {i: kl.Var(identity_of(term, self.lanes)) for i, term in reductions.items()}
 
         single = Span(1, [0] * len(starts))
-        *outer, inner = [*self.reduced, self.vector] if self.along_row else self.reduced or [single]
+        *outer, inner = [*spans, self.vector] if self.along_row else spans or [single]
         step = self.lanes if self.along_row else 1
         length = step * _STEPS_PER_PARTIAL
         pieces = kl.ceil_div(inner.size, length)
@@ -254,26 +277,15 @@ class _Nest:
                             (memory + place).store(terms[index], active)
                     for index, term in reductions.items():
                         value = kl.splat(terms[term.arguments[0]], self.lanes)
-                        value = kl.keep_first(value, remaining, _identity(term, self.lanes))
-                        partials[index].value = _combine(term, partials[index].value, value)
+                        value = kl.keep_first(value, remaining, identity_of(term, self.lanes))
+                        partials[index].value = combined(term, partials[index].value, value)
                     if sweep == self.sweeps - 1:
                         self.store(here, terms, self.lanes, active, varying=True)
                 for index, term in reductions.items():
-                    totals[index].value = _combine(term, totals[index].value, partials[index].value)
+                    totals[index].value = combined(term, totals[index].value, partials[index].value)
         return {index: total.value for index, total in totals.items()}
 
 
 def _lane_cost(stride: dims.Dim) -> int:
     """Lanes that lie far apart are in different cache lines, and often in one set."""
     return 0 if is_dense(stride) else 2 if abs(dims.typical(stride)) <= CHANNEL_BLOCK else 3
-
-
-def _identity(term: Term, lanes: int) -> kl.Val:
-    assert term.op and term.op.identity
-    return kl.const(term.op.identity(term.dtype), kl.register_dtype(term.dtype), lanes)
-
-
-def _combine(term: Term, a: kl.Val, b: kl.Val) -> kl.Val:
-    assert term.op and term.op.scalar
-    result: kl.Val = term.op.scalar(a, b)
-    return result

@@ -11,6 +11,7 @@ from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.indexing import (
     count_of,
+    even_strip,
     is_zero,
     located,
     spans_of,
@@ -50,10 +51,8 @@ class ThinProduct(Kernel):
         (scratch,) = call.scratch((dtype, tiles * height * pitch))
         sums = Matrix(scratch, tiles * height, most, pitch)
 
-        # Strips are cut finer until each thread has as many tasks as any other.
-        count, threads = count_of(batches), size(THREADS)
-        wanted = kl.ceil_div(count * kl.ceil_div(columns, most), threads) * threads
-        strip = kl.ceil_div(kl.ceil_div(columns, kl.ceil_div(wanted, count)), width) * width
+        count = count_of(batches)
+        strip = even_strip(count, columns, most, width, size(THREADS))
         strips = kl.ceil_div(columns, strip)
 
         cycles = count * depth * columns * (rows + 4) // (2 * target.lanes(dtype))
