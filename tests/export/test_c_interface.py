@@ -1,7 +1,9 @@
 """Exports as C and C++ programs see them."""
 
+import ctypes
 import platform
 import subprocess
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from support.onnx_models import single
 from support.toolchains import require, toolchain
 
 import sorus
+from sorus.exporting import c_types
 
 CONTRACT = Path(__file__).with_name("contract.c")
 STRICT = "-std=c99", "-Wall", "-Wextra", "-pedantic"
@@ -190,3 +193,15 @@ def test_a_cpu_without_the_instructions_gets_an_error(architecture, cpu, lacking
     if enough:
         tools.run(demo, *files, cpu=enough, check=True)
         assert np.load(files[-1]).tolist() == [-x for x in range(20)]
+
+
+def test_version_1_of_the_interface_never_changes():
+    """Exports that have been shipped are loaded with these numbers and layouts."""
+    structs = c_types.Tensor, c_types.TensorInfo, c_types.EntryInfo, c_types.ModelInfo
+    layouts = [
+        (ctypes.sizeof(x), [(name, getattr(x, name).offset) for name, _ in x._fields_])
+        for x in structs
+    ]
+    numbers = [(x.name, x.value) for x in (*c_types.Status, *c_types.Flag)]
+    described = repr((layouts, numbers, c_types.DTYPE_CODES, c_types.BORROWED))
+    assert (c_types.VERSION, zlib.crc32(described.encode())) == (1, 2277651267)

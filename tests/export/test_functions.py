@@ -181,6 +181,26 @@ def test_a_setting_that_is_part_of_one_entry_point_is_constant_in_all():
     assert [stored.name for stored in plan_for(functions, examples, "p", None).state] == ["p.m"]
 
 
+def test_an_object_is_the_same_state_whether_captured_or_passed(tmp_path):
+    tracker, p = Tracker(), {"w": np.ones(1)}
+    opt = optim.SGD(p)
+
+    def count(limit):
+        assert tracker.calls < limit, "%d calls of %s" % (tracker.calls, limit)  # noqa: UP031
+        tracker.calls += 1
+        opt.step(p, p)
+
+    functions = {"count": count, "reset": reset}
+    sorus.export(functions, {"count": (1,), "reset": (tracker,)}, tmp_path)
+    model = sorus.load_export(tmp_path)
+    assert model.state["opt.lr"] == 1e-3
+    for _ in range(2):
+        model.run(1)
+        with pytest.raises(sorus.SorusError, match=r"AssertionError: 1 calls of 0$"):
+            model.run(0)
+        model.run(entry="reset")
+
+
 def test_views_that_the_state_can_not_stand_for_are_refused():
     def through_a_reshape(a, b):
         a.reshape(-1)[0] = b.sum()

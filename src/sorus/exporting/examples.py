@@ -10,7 +10,7 @@ import numpy as np
 from sorus.compiled import trees
 from sorus.compiled.dispatch import STATIC
 from sorus.errors import UnsupportedError
-from sorus.exporting.recording import Declared, Recording
+from sorus.exporting.recording import Declared, Recording, step_text
 from sorus.frontends.python import containers, tracing
 from sorus.frontends.python.mirror.functions import Globals
 from sorus.frontends.python.mirror.guard import MISS
@@ -76,8 +76,14 @@ class Recorded:
         found = fetch(example.function, tuple(example.arguments.values()), {})
         if found is MISS:
             raise UnsupportedError(f"what {example.name} reads changed while it was being exported")
-        #: The caller's containers that the function reached, by path.
-        self.holders = {x.path: real for x, real in zip(outsides, found, strict=False)}
+        #: For the path of each entry of the caller's containers: the container, and the last step.
+        self._entries = {
+            x.path + step: (real, step)
+            for x, real in zip(outsides, found, strict=False)
+            for step in (step_text(x.holder, key) for key in containers.entries(real) or ())
+        }
+        #: The same containers, each with its own path.
+        self.holders = [(x.path, real) for x, real in zip(outsides, found, strict=False)]
         #: What comes before a captured variable's own name in a path.
         self._scopes = [f"{x.path}." for x in outsides if isinstance(x.holder, Globals)]
         self._scopes += [
@@ -104,8 +110,9 @@ class Recorded:
     def place(self, path: str) -> tuple[Any, str]:
         """The innermost container on a path, or None, and the rest of the path."""
         for end in reversed([step.start() for step in re.finditer(r"[.\[]|$", path)]):
-            if path[:end] in self.holders:
-                return self.holders[path[:end]], path[end:]
+            if path[:end] in self._entries:
+                holder, step = self._entries[path[:end]]
+                return holder, step + path[end:]
         return None, path
 
     def _leaf(self, path: str, value: Any) -> Leaf:

@@ -143,7 +143,7 @@ def _trace_all(examples: Sequence[Example], sizes: Sequence[Mapping[str, str]]) 
                     changed[id(holder)].add(rest)
         is_settled = True
         for recorded in traced:
-            holders = recorded.holders.items()
+            holders = recorded.holders
             paths = {path + rest for path, holder in holders for rest in changed[id(holder)]}
             is_settled &= paths <= recorded.example.varying
             recorded.example.varying |= paths

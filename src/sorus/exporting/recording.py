@@ -1,6 +1,7 @@
 """Tracing a function so that no Python is needed around it: what `jit` leaves to Python at the end
 of a call is here an output, a write to an input, an error code, or a refusal."""
 
+import re
 from collections.abc import Hashable, Mapping
 from types import CellType
 from typing import Any
@@ -190,8 +191,10 @@ def _shown(piece: text.Piece, operands: list[Value]) -> list[str | Shown]:
     values = [_scalar(x, operands) for x in piece.tracers]
     if piece.template is None:
         return values
-    listed = (part for x in values for part in (", ", x))
-    return [f"{piece.template!r} % (", *list(listed)[1:], ")"]
+    texts = re.split(r"%[-+ #0-9.]*[a-zA-Z]", piece.template)
+    if len(texts) != len(values) + 1 or "%" in "".join(texts):
+        texts = [f"{piece.template!r} with ", *[", "] * (len(values) - 1), ""]
+    return [texts[0], *(part for pair in zip(values, texts[1:], strict=True) for part in pair)]
 
 
 def _scalar(x: Tracer, operands: list[Value]) -> str | Shown:

@@ -15,6 +15,9 @@ from sorus.exporting.recording import IN_PLACE, needed_at_compile_time
 def check(recorded: Recorded, inputs: Sequence[Leaf]) -> None:
     _check_nothing_is_fixed(recorded, inputs)
     _check_replacements(recorded, inputs)
+    paths = collections.Counter(x.source.path for x in recorded.recording.mirror.inputs.all)
+    for path in (path for path, count in paths.items() if count > 1):
+        raise InputError(f"{path} means two things in the function: rename the parameter")
     counts = collections.Counter(recorded.identities)
     for position in recorded.written:
         if counts[recorded.identities[position]] > 1:
