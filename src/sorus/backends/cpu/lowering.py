@@ -27,6 +27,8 @@ from sorus.schedule.views import View
 
 #: Steps of up to this many bytes through a matrix are prefetched, and spread over a cache's sets.
 _NEAR_BYTES = 256
+#: So many rows repay the packing of any panel.
+_MANY_ROWS = 12 * ROWS
 
 #: The amounts before and after each axis.
 Padding: TypeAlias = tuple[Shape, Shape]
@@ -178,7 +180,13 @@ class CpuLowering(Lowering):
             return self.derived((b, batch_rank), packed, lambda: in_panels(read(), fixed(shape)))
         b = self.reshaped(b, (*batch, depth, columns))
         fits_panels = b.strides[-1] == 1 and columns % width == 0
-        if fits_panels and (dims.bounds(rows)[1] <= ROWS or is_cheap_to_stride(b, -2)):
+        typical_bytes = dims.typical(depth * columns) * b.dtype.itemsize
+        # A panel that is spread over more than the cache is fetched again for each tile.
+        is_spread = b.strides[-2] != width and typical_bytes > CACHED_BYTES
+        is_cheap = is_cheap_to_stride(b, -2) and not (
+            is_spread and dims.typical(rows) >= _MANY_ROWS
+        )
+        if fits_panels and (dims.bounds(rows)[1] <= ROWS or is_cheap):
             order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
             return b.split(batch_rank + 1, columns // width, width).transposed(order)
         result = self.fresh(TensorType(accumulator(b.dtype), shape))

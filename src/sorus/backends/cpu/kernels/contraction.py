@@ -1,7 +1,7 @@
 """Matrix products and convolutions, with an elementwise epilogue on each tile."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -9,8 +9,10 @@ from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.epilogue import TileEpilogue
 from sorus.backends.cpu.kernels.indexing import (
+    Span,
     count_of,
     is_one,
+    is_zero,
     located,
     offset_of,
     scaled,
@@ -21,6 +23,7 @@ from sorus.backends.cpu.kernels.tiles import (
     ROWS,
     Rows,
     evenly_spaced,
+    last_panel_width,
     multiply_tile,
     pack_panel,
     row_tiles,
@@ -122,8 +125,9 @@ class Contraction(Kernel):
         most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), _MAX_BLOCK_ROWS)
         rows = size(all_rows)
         cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
-        # Other multipliers prepare one panel for all the tiles of a task.
-        group = _group(size, b, writes[0], all_rows) if type(multiplier) is Multiplier else 1
+        # Other multipliers prepare one panel for all the tiles of a task, and have their own tiles.
+        is_plain = type(multiplier) is Multiplier
+        group = _group(size, b, writes[0], all_rows) if is_plain else 1
         groups = kl.ceil_div(panels, group)
         # With few panels, only smaller blocks give every thread some of the work.
         enough = kl.lesser(cycles // _TASK_CYCLES, _ENOUGH_TASKS)
@@ -143,6 +147,8 @@ class Contraction(Kernel):
 
         b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
         streams = b.strides[-2] == b.shape[-1] and dims.bounds(b_bytes)[1] > CACHED_BYTES
+
+        shortcuts = _Shortcuts(multiplier, epilogue, row_offsets.spans[-1], is_plain)
 
         def run(batch: kl.Index, number: kl.Index, panel: kl.Index) -> None:
             a_start, b_start, *others = located(pointers, batch, batches)
@@ -173,12 +179,60 @@ class Contraction(Kernel):
                     own = block._replace(panel_number=panel + i, panel=block.panel + skipped)
                     epilogue.prefetch(others, offset, count, own.panel_number)
                     upcoming = (following + (skipped + tile * share), tiles) if streams else None
-                    multiplier.multiply(own, first, count, sums, upcoming)
-                    epilogue.apply(sums, others, offset, count, own.panel_number, panels)
+                    place = others[-1] + offset(len(others) - 1, 0) if shortcuts.is_direct else sums
+                    for _ in shortcuts.multiply(own, first, count, sums, upcoming, place):
+                        epilogue.apply(sums, others, offset, count, own.panel_number, panels)
 
         for task in call.tasks(tasks, cycles):
             batch, number, which = unravel(task, [count_of(batches), blocks, groups])
             run(batch, number, which * group)
+
+
+class _Shortcuts:
+    """With no epilogue to speak of, a whole tile goes straight to the result. And a last panel that
+    is mostly surplus gets a narrower tile."""
+
+    def __init__(
+        self, multiplier: Multiplier, epilogue: TileEpilogue, rows: Sequence[Span], is_plain: bool
+    ) -> None:
+        result, width = epilogue.views[-1], multiplier.width
+        has_rows = len(rows) <= 1 and result.strides[-1] == 1 and not result.blocks
+        self.is_direct = is_plain and has_rows and epilogue.formula == Formula.copy(result.dtype)
+        self.row_stride = offset_of(1, rows) if self.is_direct else width
+        dtype = epilogue.formula.terms[0].dtype
+        self.narrow = last_panel_width(dtype, result.shape[-1], width) if is_plain else width
+        self.multiplier, self.columns = multiplier, epilogue.columns
+
+    def multiply(
+        self,
+        block: Block,
+        first: kl.Index,
+        count: kl.Index,
+        sums: kl.Ptr,
+        upcoming: Upcoming,
+        place: kl.Ptr,
+    ) -> Iterator[None]:
+        """Yields where `sums` await the epilogue. `place` is the tile's first row in the result."""
+        width, panel = self.multiplier.width, block.panel_number
+        if not self.is_direct and self.narrow == width:
+            self.multiplier.multiply(block, first, count, sums, upcoming)
+            yield
+            return
+        factors = block.rows_at(first), count, block.panel, self.multiplier.panel_stride
+        is_whole = kl.as_value(panel) < self.columns // width
+        with kl.when(is_whole):
+            start = place + panel * width if self.is_direct else sums
+            multiply_tile(*factors, width, start, self.row_stride, upcoming)
+        if not is_zero(self.columns % width):
+            with kl.when(~is_whole):
+                multiply_tile(
+                    *factors, self.narrow, sums, width, upcoming if self.narrow == width else None
+                )
+        if not self.is_direct:
+            yield
+        elif not is_zero(self.columns % width):
+            with kl.when(~is_whole):
+                yield
 
 
 def _group(size: Sizes, b: View, result: View, rows: Dim) -> kl.Index:

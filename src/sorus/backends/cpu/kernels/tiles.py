@@ -21,6 +21,7 @@ ROWS = 6
 _UNROLL = 4
 _MAX_FULL_UNROLL = 16
 _STEPS_PER_PREFETCH = 2
+_MOST_PANELS_TO_NARROW = 6
 
 
 def panel_width(target: Target, dtype: DType, columns: Dim) -> int:
@@ -30,6 +31,14 @@ def panel_width(target: Target, dtype: DType, columns: Dim) -> int:
     if isinstance(columns, int):
         vectors = max(min(vectors, -(-columns // lanes)), 1)
     return vectors * lanes
+
+
+def last_panel_width(dtype: DType, columns: Dim, width: int) -> int:
+    """How much of the last panel to multiply. After many, a narrower tile is not worth its code."""
+    if not isinstance(columns, int) or columns > _MOST_PANELS_TO_NARROW * width:
+        return width
+    lanes = kl.target().lanes(dtype)
+    return -(-(columns % width) // lanes) * lanes or width
 
 
 def row_tiles(rows: kl.Index) -> Iterator[tuple[kl.Index, kl.Index, kl.Index]]:
