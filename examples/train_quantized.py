@@ -2,7 +2,7 @@
 integer layers."""
 
 import numpy as np
-from train_digits import accuracy, digits, fit, network
+from train_digits import digits, fit, network
 
 import sorus
 from sorus import nn, quant
@@ -10,9 +10,14 @@ from sorus import nn, quant
 BITS = 4
 
 
+@sorus.jit
+def predict(model, images):
+    return model(images)
+
+
 def main(seed=0):
     rng = sorus.random.Generator(seed)
-    training, held_out = digits(rng)
+    training, (images, labels) = digits(rng)
     nn.manual_seed(seed)
     model = fit(network(), *training, rng)
 
@@ -20,11 +25,11 @@ def main(seed=0):
     converted = quant.convert(prepared)
 
     models = {"float32": model, "fake-quantized": prepared, "converted": converted}
-    scores = {name: accuracy(each, *held_out) for name, each in models.items()}
+    logits = {name: predict(each, images) for name, each in models.items()}
+    scores = {name: np.mean(x.argmax(axis=1) == labels) for name, x in logits.items()}
     for name, score in scores.items():
-        print(f"{name:>14}: {score:.1%} of {len(held_out[1])} held-out digits")
-    logits = sorus.jit(lambda model: model(held_out[0]))
-    difference = np.abs(logits(converted) - logits(prepared)).max()
+        print(f"{name:>14}: {score:.1%} of {len(labels)} held-out digits")
+    difference = np.abs(logits["converted"] - logits["fake-quantized"]).max()
     print(f"Converting changed a logit by at most {difference:.1e}")
     return scores, difference
 

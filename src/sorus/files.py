@@ -10,6 +10,11 @@ from typing import IO
 from sorus.errors import InputError
 
 
+def check_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"can't write {str(path)!r}: there is no folder {str(path.parent)!r}")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is whole and on the disk."""

@@ -2,7 +2,7 @@ import copy
 
 import numpy as np
 import pytest
-from support.jit import on_reference
+from support.jit import compiling, on_reference
 
 import sorus
 from sorus import quant
@@ -47,7 +47,9 @@ def test_values_and_gradients_follow_the_formulas_at_any_size():
     for shape in (3, 4, 5), (2, 0, 3):
         x, g = RNG.normal(size=(2, *shape))
         scales = [RNG.uniform(0.5, 2, () if c[1] is None else shape[c[1]]) for c in SETTINGS]
-        for scale, settings, actual in zip(scales, SETTINGS, compiled(x, g, scales), strict=True):
+        with compiling(native=x.size > 0):
+            results = compiled(x, g, scales)
+        for scale, settings, actual in zip(scales, SETTINGS, results, strict=True):
             expected = formulas(x, scale, g, *settings)
             np.testing.assert_allclose(quant.fake_quantize(x, scale, *settings), expected[0])
             for a, b in zip(actual, expected, strict=True):

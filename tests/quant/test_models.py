@@ -66,7 +66,7 @@ def residual_network():
 
 
 def language_model():
-    """Its table is tied to its head, and `w` is used along both axes."""
+    """Its table is tied to its head, and two layers share `w`."""
     nodes = [
         node("Gather", "table ids", "rows", name="embed"),
         node("MatMul", "rows w", "q", name="query"),
@@ -126,12 +126,20 @@ def test_a_static_network_stays_in_integers(quantized, tmp_path):
 
 
 def test_shared_weights_and_inputs_are_rounded_once(quantized):
-    result, report = quantized(language_model(), iter([TOKENS]), ranges="minmax", per_channel=False)
-    (expected,), (actual,) = (on_onnx_runtime(x, TOKENS) for x in (language_model(), result))
-    assert error(actual, expected) < 0.04
-    assert [x.name for x in report.layers] == ["embed", "query", "key", "again", "head"]
-    assert sum(x.shape == (40, 40) for x in constants(result).values()) == 2
-    assert operators(result)["QuantizeLinear"] == 3
+    nodes = [
+        node("MatMul", "x w", "a"),
+        node("Identity", "w", "w_again"),
+        node("Gemm", "x w_again", "b"),
+        node("Sub", "a b", "nothing"),
+        node("MatMul", "nothing w", "y"),
+    ]
+    feed = {"x": normal(3, 6)}
+    float_model = model(nodes, feed, "a y", {"w": normal(6, 6)})
+    result, _ = quantized(float_model, iter([feed]), per_channel=False)
+    (expected, _), (actual, zeros) = (on_onnx_runtime(x, feed) for x in (float_model, result))
+    assert error(actual, expected) < 0.02 and not zeros.any()
+    assert sum(x.shape == (6, 6) for x in constants(result).values()) == 1
+    assert operators(result)["QuantizeLinear"] == 2
 
 
 def test_sorus_runs_the_4_bit_model(quantized):

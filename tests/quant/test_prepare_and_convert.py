@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.jit import compiling
 from support.onnx_models import normal
-from support.pages import ROOT
+from support.pages import ROOT, run_examples
 
 import sorus
 from sorus import nn, quant
@@ -65,6 +65,16 @@ def test_a_converted_model_multiplies_integers_and_loads_from_a_checkpoint(tmp_p
         assert not {"conv", "matmul"} & set(names)
 
 
+def test_a_converted_model_exports(tmp_path):
+    prepared, x = prepared_net(), normal(2, 2, 6, 6)
+
+    def predict(net, x):
+        return net(x)
+
+    sorus.export(predict, (quant.convert(prepared), x), tmp_path)
+    np.testing.assert_allclose(sorus.load_export(tmp_path).run(x)[0], prepared(x), atol=1e-5)
+
+
 def test_ties_round_as_in_training():
     layer = nn.Linear(1, 1, bias=False)
     layer.weight[...] = 1
@@ -109,3 +119,7 @@ def test_the_digits_stay_within_a_point_at_4_bits(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     scores, _ = runpy.run_path(str(ROOT / "examples/train_quantized.py"))["main"]()
     assert scores["converted"] == scores["fake-quantized"] >= scores["float32"] - 0.01 >= 0.96
+
+
+def test_the_manual_s_example_runs():
+    run_examples("docs/quantization.md")

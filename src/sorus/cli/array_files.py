@@ -13,7 +13,7 @@ import numpy as np
 from sorus.errors import InputError
 from sorus.executable.arguments import Array, in_order
 from sorus.executable.interface import TensorInfo
-from sorus.files import replacing
+from sorus.files import check_folder, replacing
 
 _ZIP_MAGIC = b"PK"
 #: How `numpy.save` stores bfloat16, which the format has no name for.
@@ -96,11 +96,6 @@ def check_output_path(path: Path) -> None:
     if path.suffix not in (".npy", ".npz"):
         raise InputError(f"the output file must end in .npy or .npz, and {str(path)!r} doesn't")
     check_folder(path)
-
-
-def check_folder(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise InputError(f"can't write {str(path)!r}: there is no folder {str(path.parent)!r}")
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> dict[str, str]:

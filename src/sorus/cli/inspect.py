@@ -74,12 +74,11 @@ def inspect(
 def _write_page(
     path: Path, model: str, files: list[str] | None, shapes: list[str] | None, threads: int | None
 ) -> None:
-    from sorus.cli.array_files import check_folder
     from sorus.cli.progress import progress
     from sorus.cli.workload import load_workload
     from sorus.diagnostics.report.contents import contents
     from sorus.diagnostics.report.page import page
-    from sorus.files import replacing
+    from sorus.files import check_folder, replacing
     from sorus.frontends.models import import_model
     from sorus.frontends.source import ModelSource
 

@@ -50,9 +50,9 @@ def quantize(
         typer.Option(
             "--ranges",
             metavar="METHOD",
-            help="How an activation's range is chosen: mse, minmax, or a percentile such as 99.99.",
+            help="How an activation's range is chosen: minmax, mse, or a percentile such as 99.99.",
         ),
-    ] = "mse",
+    ] = "minmax",
     keep: Annotated[
         list[str] | None,
         typer.Option(
@@ -91,7 +91,7 @@ def quantize(
         threads = loading.thread_count(threads)
         report = pipeline.quantize(model, output, parts or None, chosen, threads, stage)
     _show(report, bool(parts))
-    text.say(f"Wrote {output} ({text.size(output.stat().st_size)}).")
+    text.say(f"Wrote {output}.")
 
 
 def _files_at(path: Path) -> Sequence[Path]:

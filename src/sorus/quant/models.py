@@ -21,7 +21,7 @@ def quantize_onnx(
     bits: int = 8,
     block_size: int = 32,
     per_channel: bool = True,
-    ranges: str | float = "mse",
+    ranges: str | float = "minmax",
     keep: Sequence[str] = (),
     keep_worst: int = 0,
     max_error: float | None = None,

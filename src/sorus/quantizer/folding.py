@@ -23,11 +23,11 @@ def _with_plain_weights(graph: Graph) -> Graph:
         kind = operator(node)
         if kind in ("Identity", "Transpose") and input_of(node, 0) in new.constants:
             perm, source = new.attributes(node).get("perm"), node.input[0]
-            array = new.array(source)
             if kind == "Identity":
                 aliases[node.output[0]] = aliases.get(source, source)
                 new.constants[node.output[0]] = new.constants[source]
                 continue
+            array = new.array(source)
             if array is not None and (perm is None or sorted(perm) == list(range(array.ndim))):
                 new.constants[node.output[0]] = array.transpose(perm)
                 continue

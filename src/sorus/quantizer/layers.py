@@ -44,7 +44,7 @@ class Layer:
 
     @property
     def result(self) -> str:
-        return self.node.output[0]
+        return str(self.node.output[0])
 
 
 def _name_of(node: NodeProto) -> str:

@@ -16,7 +16,7 @@ from sorus.frontends.onnx import import_model
 from sorus.frontends.onnx.writing import save_model
 from sorus.frontends.source import ModelSource
 from sorus.ir.dtypes import FLOATS, Array, f64, i64
-from sorus.ir.graph import Value
+from sorus.ir.graph import Module, Node, Value
 from sorus.quantizer import histogram
 from sorus.quantizer.batches import Batches
 from sorus.quantizer.graph import Graph
@@ -51,7 +51,7 @@ class Meter:
                     "Correct the data, or keep the layers around that value in float"
                 )
         rows = zip(names, counts, lows.tolist(), highs.tolist(), strict=True)
-        return {name: Grid.covering(*_range(method, *row)) for name, *row in rows}
+        return {name: Grid.covering(*_range(method, n, a, b)) for name, n, a, b in rows}
 
     def errors(self, graph: Graph, pairs: Sequence[tuple[str, str]]) -> list[float]:
         """For each pair of values, how far the second is from the first."""
@@ -94,19 +94,7 @@ class Meter:
             with ModelSource(path) as source:
                 module = import_model(source)
                 if summary:
-                    main, results = module.main, []
-                    values = dict(zip(names, main.results, strict=True))
-                    successors = {id(a): b for a, b in itertools.pairwise(main)}
-                    places = {id(node): place for place, node in enumerate(main)}
-                    for group in groups:
-                        # Straight after the values are computed, so that they are freed early.
-                        producers = [id(values[name].node) for name in group]
-                        last = max(producers, key=lambda node: places.get(node, -1))
-                        ops = P.Ops(main, successors.get(last))
-                        flat = [ops.reshape(values[x], (values[x].type.size,)) for x in group]
-                        results += summary(ops, *flat)
-                    main.results = results
-                    module.output_names = [str(number) for number in range(len(results))]
+                    _summarize(module, groups, summary)
                 compiler.optimize(module)
                 return loading.load_module(module, self._threads)
 
@@ -118,6 +106,20 @@ class Meter:
             except ExecutionError as error:
                 raise InputError(f"{label}: the model can't run on it: {error}") from None
             yield label, results
+
+
+def _summarize(module: Module, groups: Sequence[Sequence[str]], summary: _Summary) -> None:
+    """Replace the outputs. Each summary comes straight after its values, which frees them early."""
+    main = module.main
+    values = dict(zip(module.output_names, main.results, strict=True))
+    nodes: list[Node | None] = [None, *main, None]
+    places = {node: place for place, node in enumerate(nodes[:-1])}
+    results: list[Value] = []
+    for group in groups:
+        ops = P.Ops(main, nodes[max(places[values[name].node] for name in group) + 1])
+        results += summary(ops, *(ops.reshape(values[x], (values[x].type.size,)) for x in group))
+    main.results = results
+    module.output_names = [str(number) for number in range(len(results))]
 
 
 def _range(method: str | float, counts: Array, low: float, high: float) -> tuple[float, float]:

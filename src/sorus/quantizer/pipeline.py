@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sorus import loading
 from sorus.errors import InputError
+from sorus.files import check_folder
 from sorus.frontends.onnx.writing import load_whole, save_model
 from sorus.frontends.source import ModelLike, ModelSource
 from sorus.quantizer import folding, opsets
@@ -66,8 +67,7 @@ def quantize(
 
 
 def _read(model: ModelLike, output: Path) -> Graph:
-    if not output.parent.is_dir():
-        raise InputError(f"can't write {str(output)!r}: there is no folder {str(output.parent)!r}")
+    check_folder(output)
     if output.exists() and not output.is_file():
         raise InputError(f"can't write {str(output)!r}: it is not a file")
     with ModelSource(model) as source:
