@@ -13,9 +13,12 @@ from sorus.ir import core, dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType, i32, i64
 from sorus.ir.graph import Graph, Node, Origin, Value, sizes_in
-from sorus.ir.literal import SMALL, Literal
+from sorus.ir.literal import SMALL, Literal, roots_of
 from sorus.ir.primitive import Checks, Effect, Message, Primitive
 from sorus.ir.types import TensorType
+
+#: Over the constants that a program holds. Folds that each double one would else have no end.
+_MOST_GROWTH = 16
 
 
 class Builder:
@@ -121,6 +124,11 @@ class Builder:
         size = dims.evaluate(type_.size, {})
         if size > max(SMALL, sum(literal.size for literal in inputs)):
             return None  # Computing it costs less than storing it.
+        if size > max(SMALL, _MOST_GROWTH * sum(roots_of(inputs).values())):
+            return None
+        if size == 0 and not op.may_fail:
+            # The reference might still fill an array as large as the other axes.
+            return self.constant(np.empty([dims.evaluate(x, {}) for x in type_.shape], type_.dtype))
         origin = self.origin
 
         def compute() -> ArrayLike:

@@ -21,7 +21,7 @@ class Literal:
     """An array that never changes. Deferring the large ones keeps a model's weights, and every
     folded copy of them, out of memory until each is packed."""
 
-    __slots__ = ("_array", "_key", "_read", "_steps", "dtype", "shape")
+    __slots__ = ("_array", "_key", "_read", "_steps", "dtype", "roots", "shape")
 
     def __init__(
         self,
@@ -39,6 +39,9 @@ class Literal:
         self._steps: int = 1 + sum(source._steps for source in sources)
         self._key: tuple[DType, tuple[int, ...], bytes] | None = None
         small = hold_if_small and self.size <= SMALL
+        #: The sizes of the given constants that it is computed from, each under a key of its own.
+        self.roots: dict[object, int] = {} if small else roots_of(sources)
+        self.roots = self.roots or {object(): self.size}
         if small or self._steps > _MAX_DEFERRED_STEPS:
             self._array, self._read, self._steps = self.read(), None, 0
         if small:
@@ -79,3 +82,7 @@ class Literal:
 
     def __repr__(self) -> str:
         return f"Literal({self.type})"
+
+
+def roots_of(literals: Sequence[Literal]) -> dict[object, int]:
+    return {key: size for literal in literals for key, size in literal.roots.items()}
