@@ -11,13 +11,8 @@ Set SORUS_VERIFY=1 to verify the graph after each pass too, which takes about a 
 
 import argparse
 import collections
-import faulthandler
-import multiprocessing
-import os
 import random
-import shutil
 import sys
-import tempfile
 import time
 import traceback
 from pathlib import Path
@@ -27,60 +22,26 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from jit.programs.comparison import FAILED, PASSED, REFUSED, UNFIT, Verdict, judge
 from jit.programs.generator import generate
 from jit.programs.reduction import reduced
-
-#: A child is replaced after this many programs, and its cache is deleted.
-PROGRAMS_PER_CHILD = 500
+from support.workers import Worker, WorkerLost
 
 
-def serve(connection, native: bool, cache: str) -> None:
-    faulthandler.enable()
-    os.environ["SORUS_CACHE_DIR"] = cache
-    while True:
-        source = connection.recv()
-        try:
-            connection.send(judge(source, native=native))
-        except Exception:
-            connection.send(Verdict(FAILED, "the comparison broke", traceback.format_exc()))
+def judged(source: str, native: bool) -> Verdict:
+    try:
+        return judge(source, native=native)
+    except Exception:
+        return Verdict(FAILED, "the comparison broke", traceback.format_exc())
 
 
-class Judge:
-    """Keeps a child process that judges programs."""
-
+class Judge(Worker):
     def __init__(self, native: bool, timeout: float) -> None:
-        self.native, self.timeout, self.child = native, timeout, None
+        super().__init__(judged, timeout)
+        self.native = native
 
     def __call__(self, source: str) -> Verdict:
-        if self.child is None:
-            self._start()
-        self.connection.send(source)
-        self.served += 1
         try:
-            if not self.connection.poll(self.timeout):
-                self.stop()
-                return Verdict(FAILED, "hang", f"no answer in {self.timeout} s")
-            verdict = self.connection.recv()
-        except (EOFError, ConnectionError):
-            return Verdict(FAILED, "crash", f"exit code {self.stop()}")
-        if self.served == PROGRAMS_PER_CHILD:
-            self.stop()
-        return verdict
-
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.connection, other = context.Pipe()
-        self.cache, self.served = tempfile.mkdtemp(prefix="sorus-fuzz-"), 0
-        self.child = context.Process(target=serve, args=(other, self.native, self.cache))
-        self.child.start()
-        other.close()
-
-    def stop(self) -> int | None:
-        child, self.child = self.child, None
-        if child is None:
-            return None
-        child.kill()
-        child.join()
-        shutil.rmtree(self.cache)
-        return child.exitcode
+            return self.call(source, self.native)
+        except WorkerLost as lost:
+            return Verdict(FAILED, *lost.args)
 
 
 def save(folder: Path, number: int, source: str, verdict: Verdict) -> Path:
@@ -135,7 +96,7 @@ def main() -> int:
     add("--out", type=Path, default=Path("fuzz-failures"), help="the folder for failures")
     add("--save-refused", action="store_true", help="save the refused programs too")
     add("--pause-file", type=Path, help="wait while this file exists")
-    add("--timeout", type=float, default=60, help="the seconds after which a program has hung")
+    add("--timeout", type=float, default=60, help="the CPU seconds after which a program has hung")
     add("--every", type=int, default=200, help="the programs between progress lines")
     add("--reduce", type=Path, nargs="+", help="saved programs to run again and make smaller")
     options = parser.parse_args()

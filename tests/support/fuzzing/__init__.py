@@ -1,0 +1,1 @@
+"""Mutating valid ONNX files, and judging what Sorus makes of them."""
