@@ -151,7 +151,7 @@ def test_a_delegate_is_shown_and_run(cli, net):
     assert "CPUExecutionProvider gets 1 of 3 nodes. A call runs 3 segments." in said
     assert re.search(
         r"Segment 2: CPUExecutionProvider, 1 node\n  takes 'product', 'b'\n  gives 'shifted'\n"
-        r" +1 +Sub +the provider accepts it +node 'shift'",
+        r"  the provider accepts it:\n    node 'shift' \(Sub\)",
         said,
     )
     cli("run", "net.onnx", "x.npy", "b.npy", "-o", "y.npy", *options)

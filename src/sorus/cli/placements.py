@@ -1,6 +1,6 @@
 """What `sorus inspect --delegate` prints."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from sorus.cli import text
@@ -36,12 +36,14 @@ def show_placements(model: str, delegate: Delegate) -> None:
 def _show_reasons(placements: Sequence[Placement]) -> None:
     groups = defaultdict(list)
     for place in placements:
-        groups[place.operator, place.reason].append(place.label)
-    rows = [
-        ["", str(len(labels)), operator, reason, labels[0] + ", ..." * (len(labels) > 1)]
-        for (operator, reason), labels in groups.items()
-    ]
-    text.table(rows, right={1}, fit=True)
+        groups[place.reason].append(place)
+    for reason, places in groups.items():
+        text.say(f"  {reason}:")
+        if len(places) <= _MOST_LISTED:
+            text.say(f"    {', '.join(place.label for place in places)}")
+        else:
+            counts = Counter(place.operator for place in places).most_common()
+            text.say(f"    {', '.join(f'{count:,} {operator}' for operator, count in counts)}")
 
 
 def _listed(names: Sequence[str]) -> str:
