@@ -17,12 +17,17 @@ def transposed_left(ops, a, b):
     return ops.matmul(ops.swap_last_axes(a), b)
 
 
+def transposed_right(ops, a, b):
+    return ops.matmul(a, ops.swap_last_axes(b))
+
+
 THIN = [
     Case("one row", P.Ops.matmul, [tensor(1, "k"), tensor("k", "n")]),
     Case("uneven tiles", biased, [tensor(13, 101), tensor(101, 99), tensor(99)]),
     Case("batched", transposed_left, [tensor(3, 64, 2, dtype=f64), tensor(3, 64, 96, dtype=f64)]),
 ]
 SHALLOW = [
+    Case("lone rows", transposed_right, [tensor(2, "m", "k"), tensor(2, 21, "k")]),
     Case("any", biased, [tensor("m", "k"), tensor("k", "n"), tensor("m", "n")]),
     Case("weights", lambda ops, a: ops.matmul(a, constant(ops, 70, 301)), [tensor("m", 70)]),
 ]
@@ -60,7 +65,8 @@ PLANES = [
     pooled(("k", 2, 9, 50), "max", (3, 4), i8, stride=3),
 ]
 SIZES = [
-    dict(zip("mkn", x, strict=True)) for x in [(67, 9, 1100), (1, 0, 5), (0, 17, 33), (250, 1, 1)]
+    dict(zip("mkn", x, strict=True))
+    for x in [(67, 9, 1100), (1, 0, 5), (1, 19, 37), (0, 17, 33), (250, 1, 1)]
 ]
 
 

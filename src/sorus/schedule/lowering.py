@@ -73,6 +73,10 @@ class Lowering(abc.ABC):
             self._routine(routine, function.graph, known, {})
         return Schedule(main, list(self._routines.values()), module.input_symbols)
 
+    @property
+    def is_in_loop(self) -> bool:
+        return any(scope.repeats for scope in self._scopes)
+
     def fresh(self, type_: TensorType, order: Sequence[int] | None = None) -> View:
         buffer = Buffer(Home.ARENA, type_.size * type_.dtype.itemsize)
         self._block.locals.append(buffer)
@@ -241,7 +245,7 @@ class Lowering(abc.ABC):
 
     def _hoist_rearrangements(self, node: Node, own: Sequence[Step]) -> None:
         """A kernel may need an operand packed. If loops don't change it, once is enough."""
-        if not any(scope.repeats for scope in self._scopes) or node.op in _HANDLERS:
+        if not self.is_in_loop or node.op in _HANDLERS:
             return
         depths: dict[Buffer, int] = {}
         for value in node.inputs:

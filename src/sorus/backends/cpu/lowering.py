@@ -167,9 +167,9 @@ class CpuLowering(Lowering):
             self._derived[key] = self.weight(Literal(type_.dtype, fixed(type_.shape), compute))
         return self._derived[key]
 
-    def panels(self, b: View, batch_rank: int, rows: Dim) -> View:
+    def panels(self, b: View, batch_rank: int, rows: Dim, times: Dim = 1) -> View:
         """The right side of a product of `rows` rows, from (batch..., depth..., columns) to
-        (batch..., panels, depth, width)."""
+        (batch..., panels, depth, width). A run packs it `times`: once, or not at all."""
         batch, columns = b.shape[:batch_rank], b.shape[-1]
         depth = dims.product(b.shape[batch_rank:-1])
         width = panel_width(self.target, b.dtype, columns)
@@ -181,16 +181,16 @@ class CpuLowering(Lowering):
         b = self.reshaped(b, (*batch, depth, columns))
         fits_panels = b.strides[-1] == 1 and columns % width == 0
         typical_bytes = dims.typical(depth * columns) * b.dtype.itemsize
-        # A panel that is spread over more than the cache is fetched again for each tile.
-        is_spread = b.strides[-2] != width and typical_bytes > CACHED_BYTES
-        is_cheap = is_cheap_to_stride(b, -2) and not (
-            is_spread and dims.typical(rows) >= _MANY_ROWS
-        )
+        # A panel that is spread over much of the cache is fetched again for each tile.
+        is_spread = b.strides[-2] != width and typical_bytes > CACHED_BYTES // 2
+        may_be_many = dims.typical(rows) >= _MANY_ROWS or times != 1
+        is_cheap = is_cheap_to_stride(b, -2) and not (is_spread and may_be_many)
         if fits_panels and (dims.bounds(rows)[1] <= ROWS or is_cheap):
             order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
             return b.split(batch_rank + 1, columns // width, width).transposed(order)
         result = self.fresh(TensorType(accumulator(b.dtype), shape))
-        self.launch("pack", Pack(), [b], [result])
+        source, target = (x if times == 1 else x.broadcast((times, *x.shape)) for x in (b, result))
+        self.launch("pack", Pack(), [source], [target])
         return result
 
     def rows(self, a: View, columns: Dim) -> View:

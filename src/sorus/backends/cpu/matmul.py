@@ -1,7 +1,11 @@
 """Launching matrix products."""
 
+import functools
+from dataclasses import replace
+
 from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.invocation import Kernel
+from sorus.backends.cpu.kernels.contraction import CACHED_BYTES, Contraction
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.thin_product import ThinProduct
@@ -10,7 +14,7 @@ from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_chea
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Node
-from sorus.primitives.shapes import aligned
+from sorus.primitives.shapes import aligned, with_size
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
 
@@ -38,14 +42,53 @@ def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View
         return
     # A tile gains nothing on a vector, except that it streams packed weights well.
     if 1 in b.shape[-2:] or (product.rows == 1 and b.buffer.literal is None):
-        _vector_product(lowering, node, epilogue, a, b)
+        _vector_product(lowering, flops_of(node), epilogue, a, b)
         return
     if _is_deep(a, b):
         _without_epilogue(lowering, node, epilogue, DeepProduct(), a, b)
         return
-    panels = lowering.panels(product.b, product.batch_rank, product.rows)
+    lone = _lone_row(lowering, product)
+    panels = lowering.panels(product.b, product.batch_rank, product.rows, 1 - lone)
+    if takes_lone_row := lone != 0 and panels.buffer is not b.buffer:
+        panels = _multiply_lone_row(lowering, node, product, panels, lone)
     product = as_product(shape, lowering.rows(a, shape[-1]), b)
-    contract(lowering, flops_of(node), epilogue, product, [panels])
+    kernel = functools.partial(Contraction, takes_lone_row=takes_lone_row)
+    contract(lowering, flops_of(node), epilogue, product, [panels], kernel)
+
+
+def _lone_row(lowering: CpuLowering, product: Product) -> Dim:
+    """1 in the runs that have just one row, for which packing a large matrix would be most of the
+    work, and otherwise 0. A loop may pack before it starts."""
+    b, rows = product.b, product.rows
+    may_be_one = dims.evaluate(rows, dict.fromkeys(dims.symbols_of([rows]), 1)) == 1
+    nbytes = dims.bounds(dims.product(b.shape[-2:]))[1] * b.dtype.itemsize
+    is_packed_anew = b.buffer.literal is None and not lowering.is_in_loop
+    if not (may_be_one and is_packed_anew and nbytes > CACHED_BYTES):
+        return 0
+    return dims.ifzero(rows - 1, dims.minimum(b.shape[-2], 1), 0)
+
+
+def _multiply_lone_row(
+    lowering: CpuLowering, node: Node, product: Product, panels: View, lone: Dim
+) -> View:
+    """Put its sums where the packed matrix would be. The panels returned then start with them."""
+    a, b, rank = product.a, product.b, product.batch_rank
+    (depth, columns), width = b.shape[-2:], panels.shape[-1]
+    # One more batch axis empties the launch in the other runs.
+    batch = (lone, *a.shape[:rank])
+    a = replace(a, shape=(*batch, 1, depth), strides=(0, *a.strides[:rank], 0, a.strides[-1]))
+    strides = (panels.size, *panels.strides[:rank], 0, 1)
+    sums = replace(panels, shape=(*batch, 1, columns), strides=strides)
+    if _is_thin(1, b):
+        lowering.launch(
+            node.op.name, ThinProduct(), [a, b.broadcast((*batch, depth, columns))], [sums]
+        )
+    else:
+        _vector_product(
+            lowering, 0, Epilogue(node.op.name, Formula.copy(a.dtype), [], [sums]), a, b
+        )
+    next_panel = dims.ifzero(lone, panels.strides[rank], width)
+    return replace(panels, strides=with_size(panels.strides, rank, next_panel))
 
 
 def _is_thin(rows: Dim, b: View) -> bool:
@@ -56,16 +99,16 @@ def _is_thin(rows: Dim, b: View) -> bool:
 
 
 def _vector_product(
-    lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View, b: View
+    lowering: CpuLowering, flops: Dim, epilogue: Epilogue, a: View, b: View
 ) -> None:
     """A matmul as sums along the last of the axes (batch..., rows, columns, depth)."""
-    *outer, rows, columns = node.output.shape
+    *outer, rows, columns = epilogue.results[0].shape
     depth, rank = a.shape[-1], len(outer) + 2
     a = a.broadcast((*outer, rows, depth)).extended((columns,))
     b = b.broadcast((*outer, depth, columns)).extended((rows,))
     a = a.transposed([*range(rank - 1), rank, rank - 1])
     b = b.transposed([*range(rank - 2), rank, rank - 1, rank - 2])
-    reduce_last_axes(lowering, flops_of(node), epilogue, sum_of_products(a.dtype), a, b)
+    reduce_last_axes(lowering, flops, epilogue, sum_of_products(a.dtype), a, b)
 
 
 def _is_deep(a: View, b: View) -> bool:

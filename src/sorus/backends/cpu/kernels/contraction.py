@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from sorus import kernel as kl
@@ -98,6 +98,8 @@ class Contraction(Kernel):
 
     #: Its operand 0 is the product.
     epilogue: Formula
+    #: Whether a lone row of a depth above 0 comes multiplied: each panel then starts with its sums.
+    takes_lone_row: bool = field(default=False, kw_only=True)
     #: How many of the reads are for the multiplier.
     factors: ClassVar[int] = 2
 
@@ -148,7 +150,8 @@ class Contraction(Kernel):
         b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
         streams = b.strides[-2] == b.shape[-1] and dims.bounds(b_bytes)[1] > CACHED_BYTES
 
-        shortcuts = _Shortcuts(multiplier, epilogue, row_offsets.spans[-1], is_plain)
+        is_summed = (kl.as_value(rows) == 1) & (steps > 0) if self.takes_lone_row else None
+        shortcuts = _Shortcuts(multiplier, epilogue, row_offsets.spans[-1], is_plain, is_summed)
 
         def run(batch: kl.Index, number: kl.Index, panel: kl.Index) -> None:
             a_start, b_start, *others = located(pointers, batch, batches)
@@ -193,7 +196,12 @@ class _Shortcuts:
     is mostly surplus gets a narrower tile."""
 
     def __init__(
-        self, multiplier: Multiplier, epilogue: TileEpilogue, rows: Sequence[Span], is_plain: bool
+        self,
+        multiplier: Multiplier,
+        epilogue: TileEpilogue,
+        rows: Sequence[Span],
+        is_plain: bool,
+        is_summed: kl.Val | None,
     ) -> None:
         result, width = epilogue.views[-1], multiplier.width
         has_rows = len(rows) <= 1 and result.strides[-1] == 1 and not result.blocks
@@ -201,7 +209,7 @@ class _Shortcuts:
         self.row_stride = offset_of(1, rows) if self.is_direct else width
         dtype = epilogue.formula.terms[0].dtype
         self.narrow = last_panel_width(dtype, result.shape[-1], width) if is_plain else width
-        self.multiplier, self.columns = multiplier, epilogue.columns
+        self.multiplier, self.columns, self.is_summed = multiplier, epilogue.columns, is_summed
 
     def multiply(
         self,
@@ -214,20 +222,28 @@ class _Shortcuts:
     ) -> Iterator[None]:
         """Yields where `sums` await the epilogue. `place` is the tile's first row in the result."""
         width, panel = self.multiplier.width, block.panel_number
-        if not self.is_direct and self.narrow == width:
+        has_ways = self.is_direct or self.narrow != width
+        if not has_ways and self.is_summed is None:
             self.multiplier.multiply(block, first, count, sums, upcoming)
             yield
             return
-        factors = block.rows_at(first), count, block.panel, self.multiplier.panel_stride
-        is_whole = kl.as_value(panel) < self.columns // width
-        with kl.when(is_whole):
-            start = place + panel * width if self.is_direct else sums
-            multiply_tile(*factors, width, start, self.row_stride, upcoming)
-        if not is_zero(self.columns % width):
-            with kl.when(~is_whole):
+
+        def tile(breadth: int, start: kl.Ptr, stride: kl.Index) -> None:
+            factors = block.rows_at(first), count, block.panel, self.multiplier.panel_stride
+            with kl.when(True if self.is_summed is None else ~self.is_summed):
                 multiply_tile(
-                    *factors, self.narrow, sums, width, upcoming if self.narrow == width else None
+                    *factors, breadth, start, stride, upcoming if breadth == width else None
                 )
+            if self.is_summed is not None:
+                with kl.when(self.is_summed):
+                    start.store(block.panel.load(breadth))
+
+        is_whole = kl.as_value(panel) < self.columns // width
+        with kl.when(is_whole if has_ways else True):
+            tile(width, place + panel * width if self.is_direct else sums, self.row_stride)
+        if has_ways and not is_zero(self.columns % width):
+            with kl.when(~is_whole):
+                tile(self.narrow, sums, width)
         if not self.is_direct:
             yield
         elif not is_zero(self.columns % width):
