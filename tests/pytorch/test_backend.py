@@ -152,6 +152,13 @@ def test_bad_data_names_the_line():
             native(randn(3, 2), torch.tensor([0, index]), torch.tensor(divisor))
 
 
+def test_an_absolute_offset_is_checked():
+    native, x = compiled(lambda x: x.as_strided((2,), (1,), 3) * 2), torch.arange(8.0)
+    assert native(x[:6]).tolist() == [6, 8]
+    with pytest.raises(sorus.SorusError, match="offset 0"):
+        native(x[2:])
+
+
 def test_refusals():
     x = randn(2, 2)
     message = refusal(lambda x: x.lgamma() + x.erfinv(), x)

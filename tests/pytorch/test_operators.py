@@ -52,7 +52,7 @@ def test_indexing_and_views():
             "put": x.index_put((i, i), x[0, :3], accumulate=True),
             "changed": changed,
             "gather": x.gather(1, i.view(1, 3, 1)),
-            "reduce": x[0].scatter_reduce(0, i.view(3, 1), x[1, :3, :1], "amax", include_self=False),
+            "reduce": x[0, 0].scatter_reduce(0, i, x[1, 0, :3], "amax", include_self=False),
             "diagonal": x.diagonal(1, 2, 0),
             "unfold": x.unfold(2, 3, 2),
             "strided": (x * 2)[1].as_strided((2, 3), (1, 4)),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from sorus.errors import UnsupportedError
-from sorus.frontends.source import ModelSource
+from sorus.frontends.source import ModelSource, is_pytorch
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Module
 
@@ -18,12 +18,12 @@ class _Frontend(Protocol):
 
 
 def _frontend(source: ModelSource) -> _Frontend:
-    if not source.is_pytorch:
+    if not is_pytorch(source.model):
         from sorus.frontends import onnx
 
         return onnx
     if importlib.util.find_spec("torch") is None:
-        raise UnsupportedError(f"reading {source.label} needs PyTorch: pip install 'sorus[torch]'")
+        raise UnsupportedError(f"reading {source.label} needs PyTorch: pip install torch")
     from sorus.frontends.torch import exported
 
     return exported
@@ -44,7 +44,7 @@ def save_with_weights(
 ) -> None:
     from sorus.frontends.onnx.weights import save_with
 
-    if source.is_pytorch:
+    if is_pytorch(source.model):
         raise UnsupportedError(
             f"{source.label} is a PyTorch program, and only an ONNX model can be saved: "
             "give its weights to the module's load_state_dict"

@@ -1,6 +1,7 @@
 """Where a model's bytes come from. Loading from the cache needs this, so it imports little."""
 
 import os
+import re
 from pathlib import Path, PurePosixPath
 from typing import Protocol, Self, TypeAlias, runtime_checkable
 
@@ -8,7 +9,7 @@ from sorus.errors import ModelError
 from sorus.frontends import hub
 from sorus.frontends.blob import Blob, FileBlob, MemoryBlob
 
-__all__ = ["Blob", "ModelLike", "ModelSource"]
+__all__ = ["PT2_START", "Blob", "ModelLike", "ModelSource", "is_pytorch"]
 
 
 @runtime_checkable
@@ -26,7 +27,8 @@ class Exported(Protocol):
 ModelLike: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | Exported
 )
-_ZIP_SIGNATURE = b"PK\x03\x04"
+#: A zip archive, whose first entry has a name that only `torch.export.save` gives.
+PT2_START = rb"(?s)PK\x03\x04.{26}[^/]*/(data/weights/|models/|archive_format)"
 
 
 class ModelSource:
@@ -54,11 +56,6 @@ class ModelSource:
         else:
             self.label = "the given model"
             self.model = MemoryBlob(self.label, _serialized(model))
-
-    @property
-    def is_pytorch(self) -> bool:
-        """A .pt2 file is a zip archive, and no ONNX model starts as one does."""
-        return self.model.read(0, min(self.model.size, 4)).tobytes() == _ZIP_SIGNATURE
 
     def external(self, location: str) -> Blob:
         """The external data file that the model calls `location`."""
@@ -99,6 +96,10 @@ class ModelSource:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def is_pytorch(model: Blob) -> bool:
+    return bool(re.match(PT2_START, model.read(0, min(model.size, 512)).tobytes()))
 
 
 def _real(path: str | Path) -> Path:

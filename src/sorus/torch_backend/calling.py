@@ -47,6 +47,9 @@ class CompiledGraph:
             if self._draws
             else ()
         )
+        for position, offset in plan.offsets:
+            if arguments[position].storage_offset() != offset:
+                raise InputError(f"as_strided was compiled for an input at the offset {offset}")
         sources = arguments.copy()
         arguments.clear()
         results = entry(*[read(sources[position]) for read, position in self._readers], *seed)
@@ -70,10 +73,10 @@ class CompiledGraph:
         inputs = [x.kind in (Kind.NUMBER, Kind.SEED) for x in plan.inputs]
         infos = zip(program.interface.outputs, plan.are_tensors, strict=True)
         outputs = [not is_tensor and not info.shape for info, is_tensor in infos]
-        forms = ([Form.PYTHON if flag else Form.ARRAY for flag in x] for x in (inputs, outputs))
         # Weights that are mapped from a safetensors file may start at any byte.
-        self._entries[threads] = program.entry(*forms, takes_unaligned=True)
-        return self._entries[threads]
+        entry = program.entry(_forms(inputs), _forms(outputs), takes_unaligned=True)
+        self._entries[threads] = entry
+        return entry
 
     def _run_on_copies(
         self, entry: Entry, arguments: list[Any], seed: Sequence[float]
@@ -95,6 +98,10 @@ class CompiledGraph:
             given[position].data.copy_(arguments[position])
             arguments[position] = given[position]
         return results
+
+
+def _forms(are_numbers: Sequence[bool]) -> list[Form]:
+    return [Form.PYTHON if is_number else Form.ARRAY for is_number in are_numbers]
 
 
 def _reader(input_: Input) -> _Reader:

@@ -10,10 +10,12 @@ from onnx import ModelProto
 from sorus.errors import ModelError
 from sorus.frontends.blob import Blob
 from sorus.frontends.onnx import wire
+from sorus.frontends.source import PT2_START
 
 _HEAD_BYTES = 512
 _EXPORT = "export the model with torch.onnx.export"
 _OTHER_FORMATS = {
+    PT2_START: f"a program of torch.export: for this, {_EXPORT}",
     rb"version https://git-lfs": "a Git LFS pointer: fetch the real file with `git lfs pull`",
     rb"PK\x03\x04.*(data\.pkl|\.format_version|archive_format)": (
         f"a PyTorch checkpoint: {_EXPORT}"

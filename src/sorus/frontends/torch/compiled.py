@@ -76,6 +76,8 @@ class Plan:
     outputs: list[Output] = field(default_factory=list)
     #: Arguments that can't be written in place, and the sources of their new values.
     copied_back: list[tuple[int, int]] = field(default_factory=list)
+    #: Arguments, and the storage offsets that they must have. Dynamo doesn't guard on those.
+    offsets: list[tuple[int, int]] = field(default_factory=list)
 
 
 def import_graph(
@@ -86,6 +88,14 @@ def import_graph(
     importer = _Importer(source)
     importer.add_inputs(frozen or {})
     importer.add_outputs(importer.scope.run())
+    for node, position in importer.positions.items():
+        offset = (
+            formula_of(example_of(node).storage_offset())
+            if node in importer.scope.anchored
+            else None
+        )
+        if isinstance(offset, int):
+            importer.plan.offsets.append((position, offset))
     return importer.module, importer.plan
 
 

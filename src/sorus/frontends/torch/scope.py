@@ -76,6 +76,8 @@ class Scope:
         self.values: dict[fx.Node, Any] = {}
         #: The last value of each input that the graph writes to.
         self.written: dict[fx.Node, Value] = {}
+        #: The tensors whose memory is addressed from the start of their storage.
+        self.anchored: set[fx.Node] = set()
         #: The two words that this graph's random numbers come from, if it draws any.
         self.key: Sequence[Value] = ()
         self._draws = 0

@@ -140,6 +140,11 @@ def _distances_within(p: float) -> Callable[..., Value]:
 
 
 converts("_cdist_forward")(lambda ops, a, b, p, method: _distances(p)(ops, a, b))
-converts("_cdist_backward")(lambda ops, g, a, b, p, y: ops.gradients(_distances(p), g, a, b)[0])
 converts("_pdist_forward")(lambda ops, x, p: _distances_within(p)(ops, x))
 converts("_pdist_backward")(lambda ops, g, x, p, y: ops.gradients(_distances_within(p), g, x)[0])
+
+
+@converts("_cdist_backward")
+def distances_backward(ops: NodeOps, g: Value, a: Value, b: Value, p: float, y: Value) -> Value:
+    a = ops.stretched(a, ops.scope.sizes.need(ops.example.shape))
+    return ops.gradients(_distances(p), g, a, b)[0]

@@ -202,6 +202,7 @@ def _memory(ops: NodeOps, node: Any, offset: Dim | None) -> tuple[Value, tuple[i
         (offset,) = sizes.need([own - owner.storage_offset()])
     else:
         offset -= sizes.need([owner.storage_offset()])[0]
+        ops.scope.anchored.add(node)
     return ops.transpose(ops.scope.values[node], order), order, offset
 
 

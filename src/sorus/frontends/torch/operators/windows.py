@@ -5,23 +5,24 @@ from typing import Any
 
 from sorus import primitives as P
 from sorus.errors import UnsupportedError
-from sorus.frontends.compose.indexing import coordinates, flat_places, scatter_elements
+from sorus.frontends.compose.convolution import conv_transposed, convolved, max_pool_places
+from sorus.frontends.compose.indexing import flat_places, scatter_elements
 from sorus.frontends.compose.normalization import across_batch, per_channel
 from sorus.frontends.compose.ordering import arg_extreme
 from sorus.frontends.compose.pooling import bin_means, bin_places
 from sorus.frontends.compose.resize import Method, Target, resized
 from sorus.frontends.compose.sampling import grid_sample
-from sorus.frontends.compose.terms import counting, reshaped, size_as, taken, where
+from sorus.frontends.compose.terms import counting, reshaped, taken
 from sorus.frontends.torch.node_ops import NodeOps, fixed
 from sorus.frontends.torch.registry import converts
 from sorus.frontends.windows import Axis, averaged, sliding
 from sorus.ir import dims
 from sorus.ir.dims import Dim
-from sorus.ir.dtypes import FLOATS, accumulator, i64
+from sorus.ir.dtypes import FLOATS, accumulator
 from sorus.ir.graph import Value
 from sorus.ir.types import TensorType
 from sorus.primitives.ordering import picked
-from sorus.primitives.rules import Term, apply, zeros
+from sorus.primitives.rules import Term, zeros
 
 Ints = Sequence[Dim]
 _GEOMETRY = "weight kernel_size stride dilation output_padding groups"
@@ -52,15 +53,12 @@ def _convolved(
     extra: Ints,
     groups: Dim,
 ) -> Value:
-    axes, groups = _axes(x, list(map(fixed, w.shape))[2:], stride, padding, dilation), fixed(groups)
+    axes = _axes(x, w.shape[2:], stride, padding, dilation)
     if not transposed:
-        return ops.emit(P.conv, x, w, groups=groups, **sliding(axes))
-    pairs = list(zip(axes, list(extra) * (len(axes) // len(extra)), strict=True))
-    sizes = tuple((a.size - 1) * a.stride + a.span + more - 2 * a.low for a, more in pairs)
-    # A wide output_padding makes room for more windows than the input has elements.
-    missing = (0, 0, *(more // axis.stride for axis, more in pairs))
-    x = ops.emit(P.pad, x, ops.scalar(0, x.dtype), low=(0,) * x.rank, high=missing)
-    return ops.emit(P.conv_transpose, x, w, groups=groups, sizes=sizes, **sliding(axes))
+        return convolved(ops, x, w, axes, fixed(groups))
+    pairs = zip(axes, list(extra) * (len(axes) // len(extra)), strict=True)
+    axes = [axis._replace(high=axis.high - more) for axis, more in pairs]
+    return conv_transposed(ops, x, w, axes, fixed(groups))
 
 
 @converts("convolution", fixed=_GEOMETRY)
@@ -81,18 +79,6 @@ def convolution_backward(
 def _batched(ops: P.Ops, x: Value, rank: int) -> Value:
     """The batch axis is optional."""
     return ops.unsqueeze(x, range(rank + 2 - x.rank))
-
-
-def _places(ops: P.Ops, choice: Value, axes: Sequence[Axis]) -> Value:
-    """From the place in its window to the place in its image."""
-    found = []
-    taps = coordinates(ops, ops.cast(choice, i64), [axis.window for axis in axes])
-    for number, (axis, tap) in enumerate(zip(axes, taps, strict=True)):
-        starts = counting(ops, choice.shape[2 + number], len(axes) - 1 - number) * axis.stride
-        place = starts + Term(ops, tap) * axis.dilation - size_as(ops, axis.low)
-        # In a window of only -inf, the padding comes first.
-        found.append(where(place < 0, apply(P.remainder, place, axis.dilation), place).value)
-    return flat_places(ops, found, [axis.size for axis in axes])
 
 
 def _spread(ops: P.Ops, g: Value, x: Value, places: Value, rank: int) -> Value:
@@ -118,7 +104,9 @@ def _define_pooling(rank: int) -> None:
     def max_pool(ops: NodeOps, x: Value, *geometry: Any) -> tuple[Value, Value | None]:
         x = _batched(ops, x, rank)
         axes = _axes(x, *geometry)
-        places = _places(ops, pooled(ops, x, "argmax", axes), axes) if ops.wants(1) else None
+        places = (
+            flat_places(ops, max_pool_places(ops, x, axes), x.shape[2:]) if ops.wants(1) else None
+        )
         return pooled(ops, x, "max", axes), places
 
     @converts(f"max_pool{rank}d_with_indices_backward", fixed=_GEOMETRY, recomputes="indices")
