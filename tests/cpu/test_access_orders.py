@@ -66,7 +66,7 @@ PLANES = [
 ]
 SIZES = [
     dict(zip("mkn", x, strict=True))
-    for x in [(67, 9, 1100), (1, 0, 5), (1, 19, 37), (0, 17, 33), (250, 1, 1)]
+    for x in [(67, 9, 4200), (1, 0, 5), (1, 19, 37), (0, 17, 33), (250, 1, 1)]
 ]
 
 
@@ -87,6 +87,6 @@ def test_nan_reaches_only_its_windows():
 
 
 def test_a_long_sum_down_wide_columns_keeps_its_digits():
-    x = np.tile(random_array((128,)), (1 << 14, 1))
+    x = np.tile(random_array((256,)), (1 << 13, 1))
     program = compiled(module_of([over(P.reduce_sum, (0,), *x.shape)]), guarded=False)
     np.testing.assert_allclose(program.run([x])[0], x[:1] * len(x), rtol=5e-7)

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from sorus import primitives as P
-from sorus.backends.cpu.kernels.contraction import CACHED_BYTES, Pack
+from sorus.backends.cpu.kernels.contraction import CACHED_BYTES
 from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.cpu.kernels.packing import Pack
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.long_rows import launch_reductions
 from sorus.ir import dims

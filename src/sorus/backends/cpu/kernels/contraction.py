@@ -1,6 +1,5 @@
 """Matrix products and convolutions, with an elementwise epilogue on each tile."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -25,7 +24,6 @@ from sorus.backends.cpu.kernels.tiles import (
     evenly_spaced,
     last_panel_width,
     multiply_tile,
-    pack_panel,
     row_tiles,
 )
 from sorus.backends.cpu.sizes import Sizes
@@ -43,8 +41,6 @@ _MAX_BLOCK_ROWS = 40 * ROWS
 _ENOUGH_TASKS, _TASK_CYCLES = 8, 10_000
 #: A group of panels is read again for each tile, from the second-level cache at worst.
 _GROUP_BYTES, _LEAST_GROUP, _MOST_GROUP = 64 * 1024, 4, 64
-#: The rows and the panels of a task that packs.
-_PACKED_SLAB = 16, 64
 
 #: Where a tile's share of the next panel starts, and the number of tiles. None if it is cached.
 Upcoming: TypeAlias = tuple[kl.Ptr, kl.Index] | None
@@ -134,7 +130,7 @@ class Contraction(Kernel):
         # With few panels, only smaller blocks give every thread some of the work.
         enough = kl.lesser(cycles // _TASK_CYCLES, _ENOUGH_TASKS)
         others = kl.greater(count_of(batches) * groups, 1)
-        blocks = kl.greater(kl.ceil_div(rows, size(most)), enough // others)
+        blocks = kl.greater(kl.ceil_div(rows, size(most)), kl.ceil_div(enough, others))
         block_rows = kl.ceil_div(kl.ceil_div(rows, blocks), ROWS) * ROWS
         blocks = kl.ceil_div(rows, block_rows)
         tasks = count_of(batches) * blocks * groups
@@ -192,8 +188,8 @@ class Contraction(Kernel):
 
 
 class _Shortcuts:
-    """With no epilogue to speak of, a whole tile goes straight to the result. And a last panel that
-    is mostly surplus gets a narrower tile."""
+    """With no epilogue, a whole tile goes straight to the result. A last panel that is mostly
+    surplus gets a narrower tile. And where `is_summed`, the sums are only copied."""
 
     def __init__(
         self,
@@ -317,34 +313,3 @@ class _RowOffsets:
             return offset_of(block + tile + row, self.spans[view + 1])
 
         return offset
-
-
-@dataclass(frozen=True)
-class Pack(Kernel):
-    """Copies (batch..., depth, columns) to (batch..., panels, depth, width)."""
-
-    def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
-        (source,), (packed,), size = reads, writes, call.size
-        batches = spans_of(axes_of([source, packed], range(source.rank - 2)), call.size)
-        panels, depth, width = (
-            size(packed.shape[-3]),
-            size(packed.shape[-2]),
-            dims.typical(packed.shape[-1]),
-        )
-        depth_stride, column_stride = map(size, source.strides[-2:])
-        next_panel, panel_stride = map(size, packed.strides[-3:-1])
-        # Contiguous rows are read a few at a time and far along, as prefetchers expect.
-        slab, group = _PACKED_SLAB if source.strides[-1] == 1 else (kl.greater(depth, 1), 1)
-        counts = [count_of(batches), kl.ceil_div(depth, slab), kl.ceil_div(panels, group)]
-        for task in call.tasks(math.prod(counts), count_of(batches) * panels * depth * 8):
-            batch, slab_number, group_number = unravel(task, counts)
-            starts, results = located(call.pointers, batch, batches)
-            row, first = slab_number * slab, group_number * group
-            rows = kl.lesser(depth - row, slab)
-            for panel in kl.loop(first, kl.lesser(first + group, panels)):
-                columns = kl.lesser(size(source.shape[-1]) - panel * width, width)
-                start = starts + (scaled(row, depth_stride) + scaled(panel * width, column_stride))
-                result = results + (scaled(row, panel_stride) + scaled(panel, next_panel))
-                pack_panel(
-                    result, width, start, rows, depth_stride, columns, column_stride, panel_stride
-                )

@@ -187,7 +187,9 @@ class Nest:
         task_width = kl.greater(kl.lesser(columns, columns_per_task), 1)
         rows_per_task = kl.greater(_TASK_ELEMENTS // (row_length * task_width), 1)
         column_tasks = kl.ceil_div(columns, columns_per_task)
-        cycles = rows * columns * row_length * (self.formula.cost + 2) // (2 * self.lanes)
+        # Further registers only hide latency.
+        at_once = min(self.lanes, 2 * kl.target().lanes(kl.f32))
+        cycles = rows * columns * row_length * (self.formula.cost + 2) // (2 * at_once)
 
         if self.takes_strips:
             write_strips(self, cycles)

@@ -31,8 +31,8 @@ from sorus.schedule.views import Axis
 if TYPE_CHECKING:
     from sorus.backends.cpu.kernels.loops import Nest
 
-_LEAST_ROW_BYTES, _LEAST_STEPS = 512, 64
-_SLAB, _MOST_STRIP = 8, 1024
+_LEAST_ROW_BYTES, _LEAST_STEPS = 1024, 64
+_SLAB, _MOST_STRIP = 8, 4096
 
 
 def are_long_columns(

@@ -26,7 +26,7 @@ from sorus.schedule.views import View, axes_of
 
 #: Each row of a slab is a stream for the prefetcher, and they may all fall in one set of a cache.
 _SLAB = 8
-_MOST_STRIP_BYTES = 4096
+_MOST_STRIP_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class ThinProduct(Kernel):
         height, target = -(-rows // tiles), kl.target()
         vectors = 4 if 4 * (height + 1) < target.vector_registers else 2
         width = vectors * target.lanes(dtype)
-        most = _MOST_STRIP_BYTES // dtype.itemsize // width * width
+        most = min(_MOST_STRIP_BYTES // dtype.itemsize, dims.bounds(writes[0].shape[-1])[1])
+        most = -(-most // width) * width
         # The extra line keeps the rows of sums out of each other's cache sets.
         pitch = most + kl.CACHE_LINE // dtype.itemsize
         (scratch,) = call.scratch((dtype, tiles * height * pitch))
