@@ -319,7 +319,7 @@ def test_options_reach_the_provider_which_must_take_everything(monkeypatch):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UnsupportedError, match=r"pip install 'sorus\[delegate\]'"):
+    with pytest.raises(UnsupportedError, match="pip install onnxruntime"):
         sorus.InferenceSession(single("Relu", {"x": [2]}), delegate=CPU)
 
 

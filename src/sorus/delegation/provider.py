@@ -24,7 +24,7 @@ class Provider:
             import onnxruntime
         except ImportError:
             raise UnsupportedError(
-                "a delegate needs ONNX Runtime: pip install 'sorus[delegate]', or the build of it "
+                "a delegate needs ONNX Runtime: pip install onnxruntime, or the build of it "
                 "that has your provider, such as onnxruntime-gpu or onnxruntime-cann"
             ) from None
         self._runtime = onnxruntime

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper
+from onnx import TensorProto, TensorShapeProto, TypeProto, helper
 
+from sorus.frontends.onnx.reading import text
 from sorus.frontends.onnx.tensors import type_name
 from sorus.ir.dtypes import DType
 
@@ -30,12 +31,14 @@ def port_of(name: str, type_: TypeProto) -> Port:
     tensor = type_.tensor_type
     if tensor.elem_type not in _NAMES:
         return Port(name, spelling(type_), None, None)
-    sizes: list[Size] = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    ]
+    sizes = [_size(dim) for dim in tensor.shape.dim]
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     return Port(name, spelling(type_), dtype, sizes if tensor.HasField("shape") else None)
+
+
+def _size(dim: TensorShapeProto.Dimension) -> Size:
+    is_fixed = dim.HasField("dim_value") and dim.dim_value >= 0
+    return dim.dim_value if is_fixed else text(dim.dim_param) or None
 
 
 def spelling(type_: TypeProto) -> str:

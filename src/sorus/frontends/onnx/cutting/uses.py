@@ -1,6 +1,6 @@
 """What a node asks of an engine, in terms that need no protobuf."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from onnx import AttributeProto, NodeProto, TypeProto, defs, helper
@@ -33,7 +33,7 @@ def operator_name(domain: str, op_type: str) -> str:
 
 def standard_operators() -> dict[str, bool]:
     """Those of the ONNX specification, and whether it defines each in terms of others."""
-    schemas: list[Any] = defs.get_all_schemas()
+    schemas: Iterable[Any] = defs.get_all_schemas()
     return {
         operator_name(s.domain, s.name): s.has_function or s.has_context_dependent_function
         for s in schemas
