@@ -20,8 +20,8 @@ from sorus.diagnostics.onnx_runtime import OnnxRuntime
 from sorus.session import InferenceSession
 
 TARGET = 0.85
-#: On one thread nothing spins after a call, so the CPU's clock needs no pause.
-PACES = {"wall": timing.Pace(0.025, 0.05), "cpu": timing.Pace(0.008, 0, time.thread_time)}
+#: ONNX Runtime spins for about 40 ms after a call, though not on one thread.
+PACES = {"wall": timing.Pace(0.02, 0.06), "cpu": timing.Pace(0.008, 0, time.thread_time)}
 _ROUNDS = 5
 
 

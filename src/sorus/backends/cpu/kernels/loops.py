@@ -21,6 +21,7 @@ from sorus.backends.cpu.kernels.indexing import (
     vector_chunk,
     walk,
 )
+from sorus.backends.cpu.kernels.squares import crossing_axis, write_squares
 from sorus.backends.cpu.kernels.strips import are_long_columns, write_strips
 from sorus.backends.cpu.sizes import THREADS
 from sorus.ir import dims
@@ -106,6 +107,8 @@ class Nest:
             for axis in others[-1:]
             for along, across in zip(vector.strides, axis.strides, strict=True)
         )
+        self.crossing = None if reduced else crossing_axis(formula, reads, vector, others)
+        self.vector_axis = vector
         self.remembered = self.remember_costly_terms(vector)
         reduces_once = self.sweeps == 1 and bool(self.reductions_of(0)) and not self.along_row
         dtype = formula.terms[0].dtype
@@ -151,7 +154,9 @@ class Nest:
             for argument in term.arguments:
                 last_sweep[argument] = max(last_sweep[argument], last_sweep[index])
         dtypes = [kl.register_dtype(terms[index].dtype) for index in costly]
-        rows = self.call.scratch(*((dtype, vector.size) for dtype in dtypes)) if costly else []
+        # With room for a whole last vector, no store needs a mask.
+        length = vector.size + self.lanes
+        rows = self.call.scratch(*((dtype, length) for dtype in dtypes)) if costly else []
         return dict(zip(costly, rows, strict=True))
 
     def outputs(self, *, varying: bool) -> list[tuple[int, int]]:
@@ -193,6 +198,9 @@ class Nest:
 
         if self.takes_strips:
             write_strips(self, cycles)
+            return
+        if self.crossing is not None:
+            write_squares(self, self.vector_axis, self.crossing, cycles)
             return
         row_tasks = kl.ceil_div(rows, rows_per_task)
         for task in self.call.tasks(row_tasks * column_tasks, cycles):
@@ -274,9 +282,9 @@ class Nest:
                     terms = self.at(here, self.lanes, active, constant)
                     for index, memory in self.remembered.items():
                         if self.level[index] < sweep:
-                            terms.known[index] = (memory + place).load(self.lanes, active)
+                            terms.known[index] = (memory + place).load(self.lanes)
                         elif self.level[index] == sweep:
-                            (memory + place).store(terms[index], active)
+                            (memory + place).store(kl.splat(terms[index], self.lanes))
                     for index, term in reductions.items():
                         value = kl.splat(terms[term.arguments[0]], self.lanes)
                         value = kl.keep_first(value, remaining, identity_of(term, self.lanes))

@@ -52,7 +52,7 @@ class PoolPlanes(Kernel):
         planes = spans_of(axes_of(views, (0, 1)), size)
         rows, columns = map(size, writes[0].shape[2:])
         height, width, row_stride = map(size, (*x.shape[2:], x.strides[2]))
-        result_rows = Span.of(*axes_of(views[1:], (2,)), size)
+        result_rows = Span.of(axes_of(views[1:], (2,))[0], size)
         epilogue = TileEpilogue(call, self.epilogue, extras, writes, lanes)
 
         # A row has room for the last vector's surplus lanes.
