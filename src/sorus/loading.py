@@ -118,7 +118,7 @@ def _load_with_foreign_code(module: Module, threads: int) -> Program:
 
 def _externals_key(source: ModelSource) -> str:
     """The entry that lists a model's external files, which only parsing it would reveal."""
-    return cache.key_of("externals", source.model.digest())
+    return cache.key_of("externals", source.model.digest(), str(source.is_pytorch))
 
 
 def _program_key(source: ModelSource, locations: list[str]) -> str:

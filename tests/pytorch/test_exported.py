@@ -64,7 +64,20 @@ def test_weights_as_inputs(saved):
     np.testing.assert_allclose(y, model(x)["y"], atol=1e-6)
 
 
-def test_pickles_are_never_loaded(saved):
+def test_a_program_cannot_pass_for_an_onnx_model(saved, tmp_path):
+    data, path = saved[2].read_bytes(), tmp_path / "model.onnx"
+    sorus.InferenceSession(saved[2])
+    path.write_bytes(data)
+    for source in data, path:
+        with pytest.raises(sorus.SorusError, match=r"only read from a file whose name ends in"):
+            sorus.InferenceSession(source)
+
+
+def test_pickles_are_never_loaded(saved, tmp_path):
+    def written(data):
+        (tmp_path / "edited.pt2").write_bytes(data)
+        return tmp_path / "edited.pt2"
+
     def edited(ending, change):
         buffer = io.BytesIO()
         with zipfile.ZipFile(saved[2]) as old, zipfile.ZipFile(buffer, "w") as new:
@@ -75,15 +88,15 @@ def test_pickles_are_never_loaded(saved):
                 )
         return buffer.getvalue()
 
-    session = sorus.InferenceSession(edited("sample_inputs/model.pt", lambda data: b"no pickle"))
+    session = sorus.InferenceSession(written(edited("sample_inputs/model.pt", lambda _: b"no")))
     assert [x.shape for x in session.get_inputs()] == [["x_dim0", 4]]
     flag = b'"use_pickle": '
     pickled = edited("weights_config.json", lambda x: x.replace(flag + b"false", flag + b"true"))
     with pytest.raises(sorus.SorusError, match="pickled object"):
-        sorus.InferenceSession(pickled)
+        sorus.InferenceSession(written(pickled))
     for broken in edited("weight_0", lambda data: data[:8]), saved[2].read_bytes()[:999]:
         with pytest.raises(sorus.SorusError, match=r"not a valid \.pt2 file"):
-            sorus.InferenceSession(broken)
+            sorus.InferenceSession(written(broken))
 
 
 def test_the_manual_runs():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from sorus.errors import UnsupportedError
-from sorus.frontends.source import ModelSource, is_pytorch
+from sorus.frontends.source import ModelSource
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Module
 
@@ -18,7 +18,7 @@ class _Frontend(Protocol):
 
 
 def _frontend(source: ModelSource) -> _Frontend:
-    if not is_pytorch(source.model):
+    if not source.is_pytorch:
         from sorus.frontends import onnx
 
         return onnx
@@ -44,7 +44,7 @@ def save_with_weights(
 ) -> None:
     from sorus.frontends.onnx.weights import save_with
 
-    if is_pytorch(source.model):
+    if source.is_pytorch:
         raise UnsupportedError(
             f"{source.label} is a PyTorch program, and only an ONNX model can be saved: "
             "give its weights to the module's load_state_dict"

@@ -1,7 +1,6 @@
 """Where a model's bytes come from. Loading from the cache needs this, so it imports little."""
 
 import os
-import re
 from pathlib import Path, PurePosixPath
 from typing import Protocol, Self, TypeAlias, runtime_checkable
 
@@ -9,7 +8,7 @@ from sorus.errors import ModelError
 from sorus.frontends import hub
 from sorus.frontends.blob import Blob, FileBlob, MemoryBlob
 
-__all__ = ["PT2_START", "Blob", "ModelLike", "ModelSource", "is_pytorch"]
+__all__ = ["Blob", "ModelLike", "ModelSource"]
 
 
 @runtime_checkable
@@ -27,8 +26,6 @@ class Exported(Protocol):
 ModelLike: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | Exported
 )
-#: A zip archive, whose first entry has a name that only `torch.export.save` gives.
-PT2_START = rb"(?s)PK\x03\x04.{26}[^/]*/(data/weights/|models/|archive_format)"
 
 
 class ModelSource:
@@ -40,8 +37,11 @@ class ModelSource:
         self.externals: dict[str, Blob] = {}
         self._path: str | None = None
         self._hub_file: hub.HubFile | None = None
+        #: Never by the contents: reading a program can run code, which no `.onnx` file may do.
+        self.is_pytorch = isinstance(model, Exported)
         if isinstance(model, str | os.PathLike):
             name = os.fsdecode(model)
+            self.is_pytorch = name.lower().endswith(".pt2")
             self.label = repr(name)
             if name.startswith(hub.SCHEME):
                 self._hub_file = hub.HubFile(name)
@@ -96,10 +96,6 @@ class ModelSource:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def is_pytorch(model: Blob) -> bool:
-    return bool(re.match(PT2_START, model.read(0, min(model.size, 512)).tobytes()))
 
 
 def _real(path: str | Path) -> Path:

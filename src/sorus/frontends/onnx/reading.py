@@ -10,12 +10,14 @@ from onnx import ModelProto
 from sorus.errors import ModelError
 from sorus.frontends.blob import Blob
 from sorus.frontends.onnx import wire
-from sorus.frontends.source import PT2_START
 
 _HEAD_BYTES = 512
 _EXPORT = "export the model with torch.onnx.export"
 _OTHER_FORMATS = {
-    PT2_START: f"a program of torch.export: for this, {_EXPORT}",
+    rb"PK\x03\x04.{26}[^/]*/(data/weights/|models/|archive_format)": (
+        "a program of torch.export, which is only read from a file whose name ends in .pt2, and "
+        "not by a delegate or to be quantized"
+    ),
     rb"version https://git-lfs": "a Git LFS pointer: fetch the real file with `git lfs pull`",
     rb"PK\x03\x04.*(data\.pkl|\.format_version|archive_format)": (
         f"a PyTorch checkpoint: {_EXPORT}"
