@@ -39,7 +39,9 @@ def test_any_size(causal):
     q, k, v = tensor("b", "q", "d"), tensor("b", "k", "d"), tensor("b", "k", "f")
     cases = attend(q, k, v, *[tensor("b", 1, "k")] * causal, causal=causal)
     sizes = [(2, 7, 19, 5, 3), (1, 1, 1, 1, 1), (3, 50, 33, 32, 17), (1, 100, 8, 16, 16)]
-    sizes += [(2, 151, 149, 9, 33), (5, 73, 160, 3, 2), (2, 1, 21, 9, 17)]
+    sizes += [(2, 151, 149, 9, 33), (5, 73, 160, 3, 2), (2, 1, 21, 9, 17), (2, 4, 37, 16, 40)]
+    # These keys outgrow the second-level cache.
+    sizes += [(1, 80, 2100, 64, 64)]
     sizes += [tuple(0 if i == empty else 3 for i in range(5)) for empty in range(5)]
     check_cases(cases, *(dict(zip("bqkdf", each, strict=True)) for each in sizes))
 
@@ -59,6 +61,8 @@ def test_masks():
     x = tensor(2, 11, 6)
     cases = [*attend(x, x, x, lowest), *attend(x, x, x, blind, zero_masked=True)]
     cases += [attend(x, x, x, spoiled, zero_masked=flag)[0] for flag in (False, True)]
+    cases += attend(x, x, x, spoiled, zero_nan=True)
+    cases += attend(tensor(2, 3, 6), x, x, spoiled[3:8:2].copy(), zero_nan=True)[:1]
     check_cases(cases + attend(x, x, x, blind.T.copy(), causal=True, zero_masked=True))
 
 
@@ -67,6 +71,18 @@ def test_strided_and_shared_operands():
     cases = attend(x, x, x, view=reversed_in_memory) + attend(x, x, x, view=P.Ops.swap_last_axes)
     cases += attend(tensor(2, 1, 9), x, x)
     check_cases(cases + attend(tensor(9, 9), tensor(3, 1, 5, 9), tensor(2, 5, 4)))
+
+
+def test_few_queries_of_heads_that_share_keys():
+    def stored_by_feature(ops, q, k, v):
+        return ops.emit(P.attention, q, ops.swap_last_axes(k), v, **scoring(0.25))
+
+    q, k, v = tensor(2, 12, "q", 19), tensor(2, 1, "k", 19), tensor(2, 1, "k", 83)
+    cases = attend(q, k, v, tensor(12, "q", "k"), causal=True)[:1] + attend(q, k, v)[:1]
+    cases += [
+        Case("by feature", stored_by_feature, [tensor(3, 2, 19), tensor(19, "k"), tensor("k", 5)])
+    ]
+    check_cases(cases, *({"q": q, "k": k} for q, k in [(1, 70), (4, 3), (3, 0), (5, 17)]))
 
 
 def split_then_reshaped(ops, x, batch, length):

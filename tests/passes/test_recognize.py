@@ -296,6 +296,48 @@ def test_scores_that_stretch_to_the_bias_at_run_time_are_not_attention():
     assert "attention" not in op_names(recognized(attention(), *types, sizes={"s": 1, "r": 3}))
 
 
+def exported_attention(filler=0.0, also=False):
+    """As PyTorch's exporter writes it, for two heads of keys that serve three of queries each."""
+
+    def function(ops, q, k, v, bias):
+        def repeated(x):
+            return ops.broadcast(ops.unsqueeze(x, [2]), (2, 2, 3, 5, 4))
+
+        flat = ops.swap_last_axes(ops.reshape(repeated(k), (12, 5, 4)))
+        scores = ops.apply(P.add, ops.matmul(q, ops.reshape(flat, (2, 6, 4, 5))), bias)
+        weights = ops.emit(P.softmax, scores, axes=(3,))
+        guarded = ops.apply(P.where, ops.apply(P.not_equal, weights, weights), filler, weights)
+        return [ops.matmul(guarded, ops.reshape(repeated(v), (2, 6, 5, 4))), *[weights] * also]
+
+    return function
+
+
+GROUPED = [tensor(2, 6, 4, 4), tensor(2, 2, 5, 4), tensor(2, 2, 5, 4)]
+
+
+@pytest.mark.parametrize("bias", [tensor(4, 5), tensor(2, 6, 4, 5), tensor(2, 1, 4, 5)])
+def test_exported_attention_with_repeated_heads_and_spoiled_rows(bias):
+    inputs = [random_array(x.shape, seed=seed) for seed, x in enumerate([*GROUPED, bias])]
+    inputs[3][..., 0, :], inputs[3][..., 1, 2], inputs[3][..., 2, 2] = -np.inf, np.nan, np.inf
+    module = recognized(exported_attention(), *GROUPED, bias, inputs=inputs)
+    assert set(op_names(module)) == {"reshape", "attention"}
+    assert only_node(module, P.attention).inputs[1].shape == (2, 2, 1, 5, 4)
+
+
+@pytest.mark.parametrize("change", [{"filler": 1.0}, {"also": True}])
+def test_exported_attention_look_alike(change):
+    module = recognized(exported_attention(**change), *GROUPED, tensor(4, 5))
+    assert "attention" not in op_names(module)
+
+
+@pytest.mark.parametrize(("corner", "inputs"), [(0, 3), (-1, 4)])
+def test_only_a_bias_of_zeros_is_dropped(corner, inputs):
+    bias = np.zeros((4, 4), f32)
+    bias[3, 3] = corner
+    module = recognized(lambda ops, *x: attention()(ops, *x, ops.constant(bias)), *SQUARE)
+    assert len(only_node(module, P.attention).inputs) == inputs
+
+
 def test_softmax_on_the_right_of_a_product_is_not_attention():
     def function(ops, q, k, v):
         return ops.matmul(v, ops.emit(P.softmax, ops.matmul(q, k), axes=(3,)))

@@ -21,7 +21,7 @@ from sorus.primitives.reduction import reduce_max, reduce_sum
 from sorus.primitives.rules import Batch
 from sorus.primitives.shapes import implicit_broadcast
 
-_ATTRS = ("scale", "causal", "zero_masked")
+_ATTRS = ("scale", "causal", "zero_masked", "zero_nan")
 
 
 def _attention_type(
@@ -48,7 +48,7 @@ def _gradient_type(
 
 
 def _weights(
-    q: Array, k: Array, bias: Sequence[Array], *, scale: float, causal: bool, zero_masked: bool
+    q: Array, k: Array, bias: Sequence[Array], *, scale: float, causal: bool, **zeros: bool
 ) -> Array:
     scores = q @ k.swapaxes(-1, -2) * scale + sum(bias)
     if causal:
@@ -57,7 +57,9 @@ def _weights(
         )
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - peak)
-    return np.where(zero_masked & (peak == -np.inf), 0, weights / weights.sum(-1, keepdims=True))
+    weights = weights / weights.sum(-1, keepdims=True)
+    is_masked = zeros["zero_masked"] & (peak == -np.inf)
+    return np.where(is_masked | (zeros["zero_nan"] & np.isnan(weights)), 0, weights)
 
 
 def _attention(*inputs: Array, **attrs: Any) -> Array:
@@ -77,7 +79,7 @@ def _gradients(
 
 
 def weights_of(
-    ops: Ops, q: Value, k: Value, *bias: Value, scale: float, causal: bool, zero_masked: bool
+    ops: Ops, q: Value, k: Value, *bias: Value, scale: float, causal: bool, **zeros: bool
 ) -> Value:
     """The matrix that `attention` multiplies the values by, in simpler primitives."""
     scores = ops.apply(E.mul, ops.emit(matmul, q, ops.swap_last_axes(k)), scale)
@@ -88,7 +90,10 @@ def weights_of(
         is_seen = ops.apply(E.less_equal, key, ops.unsqueeze(query, [1]))
         scores = ops.apply(E.where, is_seen, scores, -math.inf)
     axes = (scores.rank - 1,)
-    if not zero_masked:
+    if zeros["zero_nan"]:
+        weights = ops.emit(softmax, scores, axes=axes)
+        return ops.apply(E.where, ops.apply(E.not_equal, weights, weights), 0, weights)
+    if not zeros["zero_masked"]:
         return ops.emit(softmax, scores, axes=axes)
     is_masked = ops.apply(E.equal, ops.emit(reduce_max, scores, axes=axes), -math.inf)
     weights = ops.emit(softmax, ops.apply(E.where, is_masked, 0, scores), axes=axes)
@@ -147,14 +152,17 @@ def _flops(k: TensorType, result: TensorType, depth: Dim, causal: bool) -> Dim:
     return dims.product(result.shape[:-2]) * twice * depth
 
 
-def scoring(scale: float, causal: bool = False, zero_masked: bool = False) -> dict[str, Any]:
+def scoring(
+    scale: float, causal: bool = False, zero_masked: bool = False, zero_nan: bool = False
+) -> dict[str, Any]:
     """The attributes of `attention`."""
-    return {"scale": scale, "causal": causal, "zero_masked": zero_masked}
+    return {"scale": scale, "causal": causal, "zero_masked": zero_masked, "zero_nan": zero_nan}
 
 
 #: softmax(q @ kᵀ * scale + bias) @ v, with keys and values one to a row. If `causal`, query i sees
 #: keys 0 to i, and a NaN or an infinity in the other keys and values may or may not reach it.
 #: A query whose scores are all -inf gives zeros if `zero_masked`, and otherwise NaN.
+#: If `zero_nan`, weights that would be NaN, for that reason or another, are 0.
 attention = Primitive(
     "attention",
     ("q", "k", "v", "bias?"),

@@ -23,6 +23,7 @@ class Scoring(NamedTuple):
     scale: float
     causal: bool
     zero_masked: bool
+    zero_nan: bool = False
 
 
 class Packing(NamedTuple):
@@ -51,6 +52,9 @@ class Head:
         depth = call.size(q.shape[-1] + v.shape[-1])
         self.cycles = count_of(self.batches) * self.queries * self.keys * depth // 8
         self.bias_readers = [Reader(view.strides[-1], call.size) for view in bias]
+        # The extra line keeps rows of a power-of-two length out of each other's cache sets, and
+        # lets a tile of keys run past the last.
+        self.score_pitch = self.by_key(k).padded + kl.CACHE_LINE // self.dtype.itemsize
 
     def matrices(self, batch: kl.Index) -> list[Matrix]:
         starts = located(self.call.pointers, batch, self.batches)
@@ -68,16 +72,13 @@ class Head:
         return Packing(rows, view.shape[-1], panel_width(kl.target(), self.dtype, view.shape[-1]))
 
     def workspace(
-        self, packings: Sequence[Packing], score_rows: Sequence[Dim]
+        self, packings: Sequence[Packing], rooms: Sequence[Dim]
     ) -> tuple[list[Panels], list[Matrix]]:
-        # The extra line keeps rows of a power-of-two length out of each other's cache sets, and
-        # lets a tile of keys run past the last.
-        stride = self.by_key(self.views[1]).padded + kl.CACHE_LINE // self.dtype.itemsize
-        lengths = [each.depth * each.padded for each in packings]
-        lengths += [rows * stride for rows in score_rows]
+        """Panels, and matrices of scores with room for so many elements."""
+        lengths = [*(each.depth * each.padded for each in packings), *rooms]
         size, starts = self.call.size, iter(self.call.scratch(*((self.dtype, n) for n in lengths)))
         panels = [Panels(next(starts), size(x.depth), size(x.columns), x.width) for x in packings]
-        return panels, [Matrix(start, ROWS, self.keys, size(stride)) for start in starts]
+        return panels, [Matrix(start, ROWS, self.keys, size(self.score_pitch)) for start in starts]
 
     def keys_seen(self, queries: kl.Index) -> kl.Index:
         """By any of this many first queries."""
@@ -92,8 +93,23 @@ class Head:
                 weights = exp_nonpositive((row + key).load(self.lanes) - peak)
                 (row + key).store(weights)
                 total.value += weights
-        # The peak's own weight is 1, so the bound only matters when no key is seen.
-        return [1 / kl.greater(1, _sum_of_lanes(total.value)) for total in totals]
+        sums = [_sum_of_lanes(total.value) for total in totals]
+        if self.scoring.zero_nan:
+            sums = self._without_nan(scores, sums, first)
+        # The peak's own weight is 1, so the bound only matters when no key has any.
+        return [1 / kl.greater(1, total) for total in sums]
+
+    def _without_nan(
+        self, weights: Matrix, sums: Sequence[kl.Val], first: kl.Index
+    ) -> list[kl.Val]:
+        """Clear each row whose sum is NaN, and its sum."""
+        overall = sum(sums[1:], sums[0])
+        with kl.when(overall != overall):
+            seen = kl.ceil_div(self.keys_seen(first + len(sums)), self.lanes) * self.lanes
+            for key in kl.loop(seen):
+                for row, total in zip(weights.tile(), sums, strict=True):
+                    row[key] = kl.select(total != total, 0, row[key])
+        return [kl.select(total != total, 0, total) for total in sums]
 
     def _scale_and_mask(
         self, scores: Matrix, bias: Sequence[Matrix], first: kl.Index

@@ -134,11 +134,11 @@ class Panels:
             (self.start + row * self.width).store(kl.const(0, self.start.dtype, self.width))
 
     def multiply_into(
-        self, result: Matrix, left: Matrix, first: kl.Index, columns: kl.Index
+        self, result: Matrix, left: Matrix, first: kl.Index, end: kl.Index, begin: kl.Index = 0
     ) -> None:
-        """Write a tile of `left` times the first `columns`, rounded up to whole panels."""
+        """Write a tile of `left` times the columns from `begin` to `end`, in whole panels."""
         rows = left.tile(first)
-        for column in kl.loop(0, columns, self.width):
+        for column in kl.loop(begin, end, self.width):
             sums = product(rows, left.stride, self.panel(column), 0, left.columns)
             result.store_tile(0, column, None, sums)
 
