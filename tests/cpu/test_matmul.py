@@ -65,6 +65,18 @@ def test_larger_than_the_caches():
     check_cases([product(form, 250, 1030, 270) for form in FORMS[:3]], threads=[2])
 
 
+def test_few_rows_of_a_weight_larger_than_the_caches():
+    def layer(ops, x):
+        return ops.matmul(x, constant(ops, 517, 1043))
+
+    x = tensor("m", 517)
+    cases = [
+        Case("bare", layer, [x]),
+        Case("negated", lambda ops, x: ops.apply(P.neg, layer(ops, x)), [x]),
+    ]
+    check_cases(cases, *({"m": rows} for rows in range(8)))
+
+
 def test_long_sums_over_a_transposed_operand():
     def descend(ops, gradient, w):
         return ops.apply(P.sub, w, ops.apply(P.mul, gradient, 0.01))

@@ -18,6 +18,7 @@ from sorus.backends.cpu.kernels.indexing import (
     spans_of,
     unravel,
 )
+from sorus.backends.cpu.kernels.streams import STREAMS, multiply_panels
 from sorus.backends.cpu.kernels.tiles import (
     ROWS,
     Rows,
@@ -126,6 +127,10 @@ class Contraction(Kernel):
         # Other multipliers prepare one panel for all the tiles of a task, and have their own tiles.
         is_plain = type(multiplier) is Multiplier
         group = _group(size, b, writes[0], all_rows) if is_plain else 1
+        may_wait = is_plain and not self.takes_lone_row and _may_wait(a, b, all_rows, row_end)
+        waits = kl.as_value(rows) <= ROWS if may_wait else None
+        if waits is not None:
+            group = kl.select(waits, STREAMS, kl.as_value(group))
         groups = kl.ceil_div(panels, group)
         # With few panels, only smaller blocks give every thread some of the work.
         enough = kl.lesser(cycles // _TASK_CYCLES, _ENOUGH_TASKS)
@@ -146,7 +151,8 @@ class Contraction(Kernel):
         b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
         streams = b.strides[-2] == b.shape[-1] and dims.bounds(b_bytes)[1] > CACHED_BYTES
 
-        is_summed = (kl.as_value(rows) == 1) & (steps > 0) if self.takes_lone_row else None
+        is_summed = (kl.as_value(rows) == 1) & (steps > 0) if self.takes_lone_row else waits
+        streamed = kl.stack(b.dtype, STREAMS * ROWS * width) if may_wait else None
         shortcuts = _Shortcuts(multiplier, epilogue, row_offsets.spans[-1], is_plain, is_summed)
 
         def run(batch: kl.Index, number: kl.Index, panel: kl.Index) -> None:
@@ -168,18 +174,24 @@ class Contraction(Kernel):
                 scratch,
             )
             multiplier.begin(block)
+            members = 1 if is_one(group) else kl.lesser(panels - panel, group)
+            if waits is not None and streamed is not None:
+                with kl.when(waits):
+                    factors = rows_at(0), row_count, block.panel, next_panel
+                    multiply_panels(*factors, members, width, streamed)
             tiles = kl.ceil_div(row_count, ROWS)
             following = b_start + (panel + group) % panels * next_panel if streams else b_start
             share = steps * size(b.shape[-1]) // tiles if streams else 0
             for tile, first, count in row_tiles(row_count):
                 offset = row_offsets.reader(first_row, first)
-                for i in kl.loop(1 if is_one(group) else kl.lesser(panels - panel, group)):
+                for i in kl.loop(members):
                     skipped = scaled(i, next_panel)
                     own = block._replace(panel_number=panel + i, panel=block.panel + skipped)
                     epilogue.prefetch(others, offset, count, own.panel_number)
                     upcoming = (following + (skipped + tile * share), tiles) if streams else None
                     place = others[-1] + offset(len(others) - 1, 0) if shortcuts.is_direct else sums
-                    for _ in shortcuts.multiply(own, first, count, sums, upcoming, place):
+                    summed = own.panel if streamed is None else streamed + i * (ROWS * width)
+                    for _ in shortcuts.multiply(own, first, count, sums, upcoming, place, summed):
                         epilogue.apply(sums, others, offset, count, own.panel_number, panels)
 
         for task in call.tasks(tasks, cycles):
@@ -215,8 +227,10 @@ class _Shortcuts:
         sums: kl.Ptr,
         upcoming: Upcoming,
         place: kl.Ptr,
+        summed: kl.Ptr,
     ) -> Iterator[None]:
-        """Yields where `sums` await the epilogue. `place` is the tile's first row in the result."""
+        """Yields where `sums` await the epilogue. `place` is the tile's first row in the result,
+        and `summed` is where its sums may already be."""
         width, panel = self.multiplier.width, block.panel_number
         has_ways = self.is_direct or self.narrow != width
         if not has_ways and self.is_summed is None:
@@ -232,7 +246,8 @@ class _Shortcuts:
                 )
             if self.is_summed is not None:
                 with kl.when(self.is_summed):
-                    start.store(block.panel.load(breadth))
+                    for row in kl.loop(count):
+                        (start + row * stride).store((summed + row * width).load(breadth))
 
         is_whole = kl.as_value(panel) < self.columns // width
         with kl.when(is_whole if has_ways else True):
@@ -245,6 +260,15 @@ class _Shortcuts:
         elif not is_zero(self.columns % width):
             with kl.when(~is_whole):
                 yield
+
+
+def _may_wait(a: View, b: View, rows: Dim, first_depth_axis: int) -> bool:
+    """Whether a single tile of plain rows may meet many packed panels that no near cache holds."""
+    panels, _, width = b.shape[-3:]
+    nbytes = dims.typical(dims.product(b.shape[-3:])) * b.dtype.itemsize
+    is_far = nbytes > kl.target().l2_bytes and dims.typical(panels) >= 4 * STREAMS
+    has_plain_rows = a.strides[first_depth_axis:] == (1,)
+    return is_far and has_plain_rows and b.strides[-2] == width and dims.bounds(rows)[0] <= ROWS
 
 
 def _group(size: Sizes, b: View, result: View, rows: Dim) -> kl.Index:
