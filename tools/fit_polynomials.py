@@ -88,12 +88,13 @@ def of_square(function: Function, weight: Function, high: float) -> Problem:
     return Problem(lambda s: function(mp.sqrt(s)), lambda s: weight(mp.sqrt(s)), 0, high**2)
 
 
-def square_root_of(tail: Function, low: float, high: float) -> Problem:
-    """A fit whose square has a small absolute error. The root decays slowly enough to fit."""
+def square_root_of(tail: Function, low: float, high: float, far: float = 0) -> Problem:
+    """A fit whose square has a small absolute error, and with `far` a smaller one where the tail
+    itself is small. The root decays slowly enough to fit."""
 
     def weight(a: mp.mpf) -> mp.mpf:
         # Rounding errs most where the tail is large, which leaves less room for the fit there.
-        return 2 * mp.sqrt(tail(a)) * (1 + 3 * tail(a))
+        return 2 * mp.sqrt(tail(a)) * (1 + 3 * tail(a)) * (1 + far * a * a)
 
     return Problem(lambda a: mp.sqrt(tail(a)), weight, low, high)
 
@@ -169,14 +170,14 @@ TAILS = {
     "ERFC": ("erfc(a), a >= 1", square_root_of(mp.erfc, 1, 3.8), (3, 5), 1),
     "GELU_TAIL": (
         "(1 - erf(a / sqrt(2))) / 2, a >= 0",
-        square_root_of(lambda a: mp.ncdf(-a), 0, 5.2),
-        (3, 5),
+        square_root_of(lambda a: mp.ncdf(-a), 0, 5.6, far=0.7),
+        (3, 7),
         1.35,
     ),
     "GELU_TANH_TAIL": (
         "(1 - tanh(sqrt(2 / pi) (a + 0.044715 a^3))) / 2, a >= 0",
-        square_root_of(gelu_tanh_tail, 0, 4.9),
-        (3, 6),
+        square_root_of(gelu_tanh_tail, 0, 5.25, far=0.7),
+        (3, 7),
         1.40625,
     ),
     "GELU_SLOPE": ("gelu'(-a) / (zero - a), a >= 0", GELU_SLOPE, (3, 6), 1),
