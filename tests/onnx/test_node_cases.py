@@ -1,25 +1,33 @@
-"""The onnx package's own test cases, compiled and run through `sorus.onnx_backend`."""
+"""The onnx package's own test cases.
 
+All run on the reference backend, and every third through `sorus.onnx_backend` too. With
+SORUS_TEST_ALL_NATIVE set, all do.
+"""
+
+import os
 import runpy
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from support.node_cases import all_cases, expected_outcome, is_plain, outcome, passing
-from support.onnx_models import assert_matches, node, normal, single
+from support.node_cases import all_cases, expected_outcome, is_plain, on_backend, outcome, passing
+from support.onnx_models import ENGINES, assert_matches, node, normal, single
 
 from sorus import onnx_backend
 from sorus.errors import InputError, UnsupportedError
 
-SHARES = 24
+SHARES = 23
 
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_listed_cases_pass_and_no_other_is_wrong(share):
-    for name, case in sorted(all_cases().items())[share::SHARES]:
+    cases = sorted(all_cases().items())[share::SHARES]
+    compiled = cases[:: 1 if os.environ.get("SORUS_TEST_ALL_NATIVE") else 3]
+    runs = [(ENGINES["reference"], x) for x in cases] + [(on_backend, x) for x in compiled]
+    for load, (name, case) in runs:
         try:
-            result = outcome(case)
+            result = outcome(case, load)
         except Exception as error:
             error.add_note(f"in {name}")
             raise

@@ -22,9 +22,25 @@ _PLAIN_TYPES = {onnx.TensorProto.DataType.Value(name.upper()) for name in TYPE_N
 _DRAWN = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
 #: The expected values count the overhang of ceil_mode as padding. PyTorch and ONNX Runtime don't.
 _OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-#: The expected values were rounded to float16 at each step of the softmax, and the tolerance is
-#: finer than that rounding.
-_ROUNDED = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
+
+
+def _causal_attention(q, k, v):
+    weights = np.tril(np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])))
+    return weights / weights.sum(-1, keepdims=True) @ v
+
+
+def _inverse_transform(x, axis=1):
+    y = np.fft.ifft(x[..., 0] + 1j * x[..., 1], axis=int(axis))
+    return np.stack([y.real, y.imag], -1)
+
+
+#: The expected values hold more rounding than the tolerance allows, so these give the exact ones.
+_ROUNDED = {
+    "test_attention_4d_causal_fp16": _causal_attention,
+    "test_attention_4d_causal_fp16_expanded": _causal_attention,
+    "test_dft_inverse": _inverse_transform,
+    "test_dft_inverse_opset19": _inverse_transform,
+}
 
 
 @functools.cache
@@ -77,20 +93,13 @@ def outcome(case, load=on_backend):
             assert_matches(actual[0], peer.run(None, feeds)[0], case.rtol, case.atol)
             result = "differing"
         elif case.name in _ROUNDED:
-            exact = _causal_attention(*(x.astype(float) for x in feeds.values()))
-            assert np.abs(actual[0] - exact).max() <= np.abs(expected[0] - exact).max()
-            result = (
-                "passed" if np.allclose(*actual, *expected, case.rtol, case.atol) else "differing"
-            )
+            exact = _ROUNDED[case.name](*(x.astype(float) for x in feeds.values()))
+            assert_matches(actual[0], exact.astype(expected[0].dtype), case.rtol, case.atol)
+            result = "differing"
         else:
             for pair in zip(actual, expected, strict=True):
                 assert_matches(*pair, _rtol(case, pair[1]), case.atol)
     return result
-
-
-def _causal_attention(q, k, v):
-    weights = np.tril(np.exp(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])))
-    return weights / weights.sum(-1, keepdims=True) @ v
 
 
 def _rtol(case, expected):

@@ -117,6 +117,8 @@ class NodeOps(P.Ops):
         """Distinct axes, counted from the start."""
         axes: list[Dim] = []
         for axis in self.integers(operand, "axes"):
+            if not rank:
+                raise TypingError("a scalar has no axes")
             outside = dims.maximum(-rank - axis, axis - rank + 1, 0)
             self.require_zero(outside, ("axis ", axis, f" is out of range for {rank} axes"))
             axis = self.shortened(if_negative(axis, axis + rank, axis))
