@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.cpu import Case, check_cases, constant, reversed_in_memory
+from support.cpu import Case, check_cases, constant, launches_of, module_of, reversed_in_memory
 from support.ir import random_array, tensor
 
 from sorus import primitives as P
@@ -75,6 +75,22 @@ def test_few_rows_of_a_weight_larger_than_the_caches():
         Case("negated", lambda ops, x: ops.apply(P.neg, layer(ops, x)), [x]),
     ]
     check_cases(cases, *({"m": rows} for rows in range(8)))
+
+
+def test_one_block_of_rows_packs_a_large_matrix_as_it_goes():
+    def shift(ops, y, bias):
+        return ops.apply(P.add, y, bias)
+
+    def cases(rows):
+        return [
+            product("ab", rows, 515, 301, then=shift, extra=[tensor(301)]),
+            product("aB", rows, 259, 301, f64),
+            Case("batched", P.Ops.matmul, [tensor(2, 1, rows, 130), tensor(3, 130, 1100)]),
+        ]
+
+    check_cases([*cases(19), product("ab", 47, 600, 256), product("aB", 2, 515, 301)])
+    assert "pack" not in launches_of(module_of(cases(19)))
+    assert launches_of(module_of(cases(250))).count("pack") == 3
 
 
 def test_long_sums_over_a_transposed_operand():

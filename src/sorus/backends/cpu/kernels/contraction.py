@@ -38,8 +38,8 @@ from sorus.schedule.views import Axis, View, axes_of, merged_axes
 CACHED_BYTES = 32 * 1024
 #: A block of rows is multiplied by one panel after another. More rows than this would make tasks
 #: too coarse to balance.
-_MAX_BLOCK_ROWS = 40 * ROWS
-_ENOUGH_TASKS, _TASK_CYCLES = 8, 10_000
+MAX_BLOCK_ROWS = 40 * ROWS
+ENOUGH_TASKS, _TASK_CYCLES = 8, 10_000
 #: A group of panels is read again for each tile, from the second-level cache at worst.
 _GROUP_BYTES, _LEAST_GROUP, _MOST_GROUP = 64 * 1024, 4, 64
 
@@ -121,7 +121,7 @@ class Contraction(Kernel):
         fitting = (
             dims.floordiv(kl.target().l2_bytes // 2, dims.maximum(row_bytes, 1)) // ROWS * ROWS
         )
-        most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), _MAX_BLOCK_ROWS)
+        most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), MAX_BLOCK_ROWS)
         rows = size(all_rows)
         cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
         # Other multipliers prepare one panel for all the tiles of a task, and have their own tiles.
@@ -133,7 +133,7 @@ class Contraction(Kernel):
             group = kl.select(waits, STREAMS, kl.as_value(group))
         groups = kl.ceil_div(panels, group)
         # With few panels, only smaller blocks give every thread some of the work.
-        enough = kl.lesser(cycles // _TASK_CYCLES, _ENOUGH_TASKS)
+        enough = kl.lesser(cycles // _TASK_CYCLES, ENOUGH_TASKS)
         others = kl.greater(count_of(batches) * groups, 1)
         blocks = kl.greater(kl.ceil_div(rows, size(most)), kl.ceil_div(enough, others))
         block_rows = kl.ceil_div(kl.ceil_div(rows, blocks), ROWS) * ROWS
@@ -149,7 +149,8 @@ class Contraction(Kernel):
         sums = kl.stack(self.epilogue.terms[0].dtype, ROWS * width)
 
         b_bytes = dims.product(b.shape[-3:]) * b.dtype.itemsize
-        streams = b.strides[-2] == b.shape[-1] and dims.bounds(b_bytes)[1] > CACHED_BYTES
+        is_dense = b.strides[-2] == b.shape[-1] or b.strides[-2:] == (1, b.shape[-2])
+        streams = is_dense and dims.bounds(b_bytes)[1] > CACHED_BYTES
 
         is_summed = (kl.as_value(rows) == 1) & (steps > 0) if self.takes_lone_row else waits
         streamed = kl.stack(b.dtype, STREAMS * ROWS * width) if may_wait else None
@@ -306,7 +307,7 @@ class _RowOffsets:
     def __init__(self, call: Invocation, views: Sequence[View], axes: Sequence[int]) -> None:
         self.spans = [spans_of(axes_of([view], axes), call.size) for view in views]
         self.tables = {
-            index: kl.stack(kl.i64, _MAX_BLOCK_ROWS)
+            index: kl.stack(kl.i64, MAX_BLOCK_ROWS)
             for index, spans in enumerate(self.spans)
             if len(spans) > 1
         }
