@@ -2,13 +2,20 @@
 
 from sorus import primitives as P
 from sorus.frontends.compose.reductions import along
-from sorus.frontends.compose.terms import cast, counting, reshaped, size_as, where
+from sorus.frontends.compose.terms import cast, counting, reshaped, size_as, where, widened
 from sorus.primitives.rules import Term
 
 
 def total(x: Term) -> Term:
     """The sum of all elements, as a scalar."""
     return reshaped(along(P.reduce_sum, x, tuple(range(x.value.rank))), ())
+
+
+@widened
+def log_probabilities(scores: Term, *, axes: tuple[int, ...]) -> Term:
+    # The peak cancels, so it needs no gradient.
+    shifted = scores - scores.emit(P.stop_gradient).emit(P.reduce_max, axes=axes)
+    return shifted - shifted.emit(P.exp).emit(P.reduce_sum, axes=axes).emit(P.log)
 
 
 def label_losses(

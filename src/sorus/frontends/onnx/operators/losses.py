@@ -6,7 +6,7 @@ from sorus.frontends.compose.indexing import with_shape
 from sorus.frontends.compose.normalization import per_channel
 from sorus.frontends.compose.terms import cast, check, differs, filled, size_as, where
 from sorus.frontends.onnx.node_ops import NodeOps
-from sorus.frontends.onnx.operators.normalization import log_probabilities
+from sorus.frontends.onnx.operators.normalization import precise_log_softmax
 from sorus.frontends.onnx.registry import converts
 from sorus.ir.dtypes import accumulator, i64
 from sorus.ir.graph import Value
@@ -55,7 +55,7 @@ def softmax_cross_entropy_loss(
     reduction: str,
     ignore_index: int | None = None,
 ) -> list[Value]:
-    logs = log_probabilities(ops, _widened(ops, scores), (1,))
+    logs = precise_log_softmax(ops, _widened(ops, scores), (1,))
     loss = negative_log_likelihood_loss(
         ops, logs, labels, weights, reduction=reduction, ignore_index=ignore_index
     )

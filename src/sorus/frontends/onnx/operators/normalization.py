@@ -32,7 +32,8 @@ def softmax(ops: NodeOps, x: Value, *, axis: int) -> Value:
     return ops.emit(P.softmax, x, axes=_softmax_axes(ops, x, axis))
 
 
-def log_probabilities(ops: NodeOps, wide: Value, axes: tuple[int, ...]) -> Value:
+def precise_log_softmax(ops: NodeOps, wide: Value, axes: tuple[int, ...]) -> Value:
+    """ONNX's tests ask for a small relative error even where a probability is nearly 1."""
     shifted = ops.apply(P.sub, wide, ops.emit(P.reduce_max, wide, axes=axes))
     return ops.apply(P.sub, shifted, _log_of_total(ops, shifted, axes))
 
@@ -62,7 +63,7 @@ def _log_of_total(ops: NodeOps, shifted: Value, axes: tuple[int, ...]) -> Value:
 @converts("LogSoftmax")
 def log_softmax(ops: NodeOps, x: Value, *, axis: int) -> Value:
     wide = ops.cast(x, accumulator(x.dtype))
-    return ops.cast(log_probabilities(ops, wide, _softmax_axes(ops, x, axis)), x.dtype)
+    return ops.cast(precise_log_softmax(ops, wide, _softmax_axes(ops, x, axis)), x.dtype)
 
 
 def _widened(ops: NodeOps, x: Value, stash_type: int = TensorProto.FLOAT) -> Term:

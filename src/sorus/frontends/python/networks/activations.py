@@ -1,11 +1,11 @@
 """The activations whose lowering matters to the kernels around them."""
 
 from sorus import primitives as P
-from sorus.frontends.compose.terms import widened
+from sorus.frontends.compose.classification import log_probabilities
 from sorus.frontends.python.library.terms import term
 from sorus.frontends.python.networks.arguments import Tensor, axis_of, checked
 from sorus.frontends.python.tracer import array, array_or_scalar
-from sorus.primitives.rules import Term, apply
+from sorus.primitives.rules import apply
 
 
 def relu(input: Tensor) -> Tensor:
@@ -20,14 +20,7 @@ def softmax(input: Tensor, dim: int) -> Tensor:
     return array(term(input.value).emit(P.softmax, axes=(axis_of(dim, input),)).value)
 
 
-@widened
-def log_probabilities(scores: Term, *, axis: int) -> Term:
-    # The peak cancels, so it needs no gradient.
-    shifted = scores - scores.emit(P.stop_gradient).emit(P.reduce_max, axes=(axis,))
-    return shifted - apply(P.log, apply(P.exp, shifted).emit(P.reduce_sum, axes=(axis,)))
-
-
 def log_softmax(input: Tensor, dim: int) -> Tensor:
     """The logarithm of `softmax`, without overflow or underflow."""
     input = checked(input, "log_softmax's input")
-    return array(log_probabilities(term(input.value), axis=axis_of(dim, input)).value)
+    return array(log_probabilities(term(input.value), axes=(axis_of(dim, input),)).value)

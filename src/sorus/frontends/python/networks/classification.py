@@ -1,11 +1,10 @@
 """The losses of scores for classes. They are summed in at least float32."""
 
 from sorus import primitives as P
-from sorus.frontends.compose.classification import label_losses, total
+from sorus.frontends.compose.classification import label_losses, log_probabilities, total
 from sorus.frontends.compose.terms import cast, differs, where
 from sorus.frontends.python.library.operands import stored
 from sorus.frontends.python.library.terms import size_as, term
-from sorus.frontends.python.networks.activations import log_probabilities
 from sorus.frontends.python.networks.arguments import (
     REDUCTIONS,
     Tensor,
@@ -75,7 +74,7 @@ def cross_entropy(
     classes = _Classes("cross_entropy", input, weight, reduction)
     smoothing = setting(label_smoothing, "label_smoothing")
     expect(0 <= smoothing <= 1, f"label_smoothing must be from 0 to 1, not {smoothing}")
-    logs = log_probabilities(classes.scores, axis=classes.axis)
+    logs = log_probabilities(classes.scores, axes=(classes.axis,))
     target = checked(target, "cross_entropy's target", dtype="if")
     if target.dtype not in FLOATS:
         return classes.of_labels(logs, target, ignore_index, smoothing)

@@ -3,6 +3,7 @@
 import math
 
 from sorus import primitives as P
+from sorus.frontends.compose.classification import log_probabilities
 from sorus.frontends.compose.terms import where
 from sorus.frontends.torch.node_ops import NodeOps
 from sorus.frontends.torch.operators.elementwise import pointwise
@@ -56,8 +57,7 @@ def safe_softmax(ops: NodeOps, x: Value, dim: int, dtype: object) -> Value:
 @converts("_log_softmax")
 def log_softmax(ops: NodeOps, x: Value, dim: int, half_to_float: bool) -> Value:
     rows, axes = _rows(ops, x, dim)
-    shifted = rows - rows.emit(P.reduce_max, axes=axes)
-    return (shifted - shifted.emit(P.exp).emit(P.reduce_sum, axes=axes).emit(P.log)).value
+    return log_probabilities(rows, axes=axes).value
 
 
 @converts("_softmax_backward_data")
