@@ -108,6 +108,27 @@ def test_state_that_is_only_appended_to_is_filled_in_place():
     assert (counts["for"], counts["update_slice"], counts["unstash"]) == (1, 2, 2)
 
 
+@pytest.mark.parametrize("condition", ["Less (i, m)", "Identity (c)"])
+def test_a_sequence_that_is_only_appended_to_is_not_read_in_the_loop(load, condition):
+    source = parsed(f"""g (int64 m, float[n] x) => (float[?, ?] y) {{
+        yes = Constant <value = bool {{1}}> ()
+        first = SequenceConstruct (x)
+        all = Loop (m, yes, first) <body = body (
+            int64 i, bool c, seq(float) old
+        ) => (bool more, seq(float) new) {{
+            length = SequenceLength (old)
+            factor = CastLike (length, x)
+            scaled = Mul (x, factor)
+            new = SequenceInsert (old, scaled)
+            more = {condition}
+        }}>
+        y = ConcatFromSequence <axis = 1, new_axis = 1> (all)
+    }}""")
+    assert_as_onnx_runtime(load, source, *({"m": m, "x": normal(3)} for m in (0, 1, 70)))
+    (loop,) = (node for node in imported(source).main if node.regions)
+    assert "unstash" not in [node.op.name for node in loop.regions[0]]
+
+
 def test_nested_loops_swap_and_shrink_their_state(load):
     source = parsed("""g (float[n] x, float[k] w) => (float[?] a, float[?] b, float[?, ?] ends) {
         three = Constant <value_int = 3> ()

@@ -79,8 +79,9 @@ def spliced(
     sizes = common_sizes(old.sizes, new.sizes)
 
     def replaced(x: Value, start: Dim, stop: Dim, middle: Value) -> Value:
-        before, after = ops.slice_axis(x, 0, 0, start), x.shape[0] - stop
-        return _joined(ops, [before, middle, ops.slice_axis(x, 0, stop, after)])
+        # Even an empty slice would be a reader, and hide from a loop that this only appends.
+        after = [] if stop == x.shape[0] else [ops.slice_axis(x, 0, stop, x.shape[0] - stop)]
+        return _joined(ops, [ops.slice_axis(x, 0, 0, start), middle, *after])
 
     start = _start_of(ops, old, place)
     stop = _start_of(ops, old, place + removed) if removed else start
