@@ -15,6 +15,7 @@ from sorus.passes.decompose import decompose
 from sorus.passes.fuse import fuse
 from sorus.passes.layout import assign_layouts
 from sorus.passes.recognize import recognize
+from sorus.passes.recurrences import batch_input_products
 from sorus.passes.simplify import simplify
 from sorus.rewrite import Budget
 from sorus.transforms.unmark import unmark
@@ -35,6 +36,7 @@ PASSES: dict[str, Callable[[Module, Budget], None]] = {
     "unmark": lambda module, budget: unmark(module),
     "simplify": simplify,
     "recognize": _recognize,
+    "recurrences": batch_input_products,
     "decompose": _decompose,
     "layout": lambda module, budget: assign_layouts(module, selection.layouts_of),
     "fuse": lambda module, budget: fuse(module),

@@ -22,6 +22,7 @@ from sorus.schedule.buffers import Buffer, Home
 from sorus.schedule.placement import Placement
 from sorus.schedule.snapshots import slices_read_across_updates
 from sorus.schedule.steps import Block, Launch, Routine, Schedule, Step
+from sorus.schedule.tapes import source_of_row, tapes_of
 from sorus.schedule.views import View
 
 
@@ -49,6 +50,9 @@ class Lowering(abc.ABC):
         self._depths: dict[Value, int] = {}
         #: The last step of each node that has any.
         self._last_steps: dict[Node | None, Step] = {}
+        #: The results that become a row of a tape, and the updates that are already done thus.
+        self._rows: dict[Value, Node] = {}
+        self._updated: dict[Node, View] = {}
         self._weights: dict[Literal, View] = {}
         self._routines: dict[Function, Routine] = {}
 
@@ -82,6 +86,17 @@ class Lowering(abc.ABC):
         self._block.locals.append(buffer)
         self._limit(type_.shape)
         return View.dense(buffer, type_, order)
+
+    def place_for(self, value: Value) -> View:
+        """Where a kernel is about to write `value`: new memory, or its row of a tape."""
+        update = self._rows.get(value)
+        if update is None:
+            return self.fresh(value.type)
+        tape, row = update.inputs
+        whole = self._updated[update] = self.copied(self.views[tape])
+        place = _cut(whole, shape=row.shape, **update.attrs).reshaped(value.shape)
+        assert place is not None
+        return place
 
     def weight(self, literal: Literal) -> View:
         if literal not in self._weights:
@@ -298,6 +313,8 @@ class Lowering(abc.ABC):
         return [_cut(x, **node.attrs)]
 
     def _update_slice(self, node: Node, x: View, update: View) -> Sequence[View]:
+        if node in self._updated:
+            return [self._updated[node]]
         # In the operand's own order, so that a transposed array is updated in place too.
         is_dense = x.fills and x.distinct_size == x.size
         result = self.copy(x, self.fresh(x.type, x.order() if is_dense else None))
@@ -315,7 +332,12 @@ class Lowering(abc.ABC):
         return results
 
     def _loop(self, node: Node, *initial: View) -> Sequence[View]:
-        carried = [self.copied(view) for view in initial]
+        tapes = tapes_of(node)
+        self._rows.update((row, tape) for tape in tapes.values() if (row := source_of_row(tape)))
+        carried = [
+            self.fresh(view.type) if place in tapes and view.buffer.literal else self.copied(view)
+            for place, view in enumerate(initial)
+        ]
         state = carried[len(carried) - len(node.outputs) :]
         index = set(dims.symbols_of([node.attrs.get("index", 0)]))
         with self._inside(_Scope(Block(), repeats=True, symbols=set(index))) as block:

@@ -22,6 +22,7 @@ from sorus.ir.literal import Literal
 from sorus.ir.primitive import Fusion
 from sorus.ir.types import Layout, TensorType
 from sorus.native.target import Target
+from sorus.schedule.buffers import Home
 from sorus.schedule.formula import Formula
 from sorus.schedule.lowering import Lowering
 from sorus.schedule.views import View
@@ -116,7 +117,7 @@ class CpuLowering(Lowering):
     def _result(self, value: Value) -> View:
         padding = self._wanted_halo(value)
         if padding is None:
-            return self.fresh(value.type)
+            return self.place_for(value)
         whole, interior = self._with_halo(value.type, *padding)
         self._halos[interior, padding] = whole
         return interior
@@ -186,7 +187,10 @@ class CpuLowering(Lowering):
         is_spread = b.strides[-2] != width and typical_bytes > CACHED_BYTES // 2
         may_be_many = dims.typical(rows) >= _MANY_ROWS or times != 1
         is_cheap = is_cheap_to_stride(b, -2) and not (is_spread and may_be_many)
-        if fits_panels and (dims.bounds(rows)[1] <= ROWS or is_cheap):
+        # The caller's memory may not be aligned, and a loop packs it just once.
+        is_fixed_in_loop = self.is_in_loop and b.buffer.home is Home.CALLER and not b.symbols
+        is_reread = is_fixed_in_loop and typical_bytes <= CACHED_BYTES
+        if fits_panels and not is_reread and (dims.bounds(rows)[1] <= ROWS or is_cheap):
             order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
             return b.split(batch_rank + 1, columns // width, width).transposed(order)
         result = self.fresh(TensorType(accumulator(b.dtype), shape))
