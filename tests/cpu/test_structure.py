@@ -109,7 +109,7 @@ def test_a_chain_takes_turns_in_two_slots():
 
 def test_layout_conversions_cancel():
     def function(ops, x):
-        h = ops.apply(P.maximum, convolve(ops, x, 32), 0)
+        h = ops.apply(P.maximum, convolve(ops, x, 32, 3), 0)
         h = ops.apply(P.add, convolve(ops, convolve(ops, h, 16), 32, 3), h)
         return convolve(ops, ops.apply(P.tanh, h), 16)
 

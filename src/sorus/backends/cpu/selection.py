@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sorus import primitives as P
-from sorus.backends.cpu import convolution, integer_products, pooling, weight_only
+from sorus.backends.cpu import convolution, filter_gradients, integer_products, pooling, weight_only
 from sorus.backends.cpu.attention import launch_attention
 from sorus.backends.cpu.kernels.foreign import Foreign
 from sorus.backends.cpu.kernels.nonce import Nonce
@@ -134,7 +134,10 @@ def _convolution_rows(
         return Row(_WIDE_FLOATS | INTEGERS, layouts, launch, applies, halo)
 
     return [
+        row(_STRIDED, _CHANNELS_LAST, convolution.groups_an_argument),
+        row(_STRIDED, _BY_CHANNEL, convolution.reads_an_argument),
         row(_BY_CHANNEL, (), convolution.is_depthwise),
+        row(_PLAIN.takes, _PLAIN.gives, convolution.has_few_filters),
         row(_STRIDED, _BY_CHANNEL, convolution.has_few_channels),
         row(_BY_CHANNEL, _BY_CHANNEL, convolution.is_dense),
         row(_CHANNELS_LAST, _CHANNELS_LAST, lambda node: True),
@@ -153,7 +156,7 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.integer_conv: _convolution_rows(integer_products.launch_conv, halo=integer_products.halo_of),
     P.conv: _convolution_rows(convolution.launch_conv),
     P.conv_transpose: _convolution_rows(convolution.launch_transpose),
-    P.conv_filters: _convolution_rows(convolution.launch_filters, gives_filters=True),
+    P.conv_filters: _convolution_rows(filter_gradients.launch_filters, gives_filters=True),
     P.pool: [Row(ALL, FLOWS_THROUGH, pooling.launch_pool, halo=pooling.halo_of)],
     P.unpool: [Row(ALL, FLOWS_THROUGH, pooling.launch_unpool, halo=padding_of)],
     P.attention: [Row(_WIDE_FLOATS, LayoutRule(_STRIDED), launch_attention)],

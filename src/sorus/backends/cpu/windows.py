@@ -15,6 +15,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Node
 from sorus.ir.literal import Literal
+from sorus.ir.types import Layout
 from sorus.schedule.formula import Term
 from sorus.schedule.views import View
 
@@ -39,20 +40,42 @@ def padding_of(node: Node) -> Padding:
     return tuple(low), tuple(high)
 
 
-def padded(lowering: CpuLowering, node: Node, x: View, filler: float | View = 0) -> View:
+def padded(
+    lowering: CpuLowering,
+    node: Node,
+    x: View,
+    filler: float | View = 0,
+    layout: Layout | None = None,
+) -> View:
+    """With a `layout`, it is a copy in that layout even if it needs no padding."""
     scalar = filler if isinstance(filler, View) else lowering.weight(Literal.of(filler, x.dtype))
-    return lowering.padded(x, node.inputs[0].type.layout, scalar, *padding_of(node))
+    whole = lowering.padded(x, layout or node.inputs[0].type.layout, scalar, *padding_of(node))
+    if layout and whole is x:
+        return lowering.copy(x, lowering.fresh(x.type.with_layout(layout)))
+    return whole
 
 
 def windows(
-    lowering: CpuLowering, node: Node, x: View, counts: Shape, filler: float | View = 0
+    lowering: CpuLowering,
+    node: Node,
+    x: View,
+    counts: Shape,
+    filler: float | View = 0,
+    layout: Layout | None = None,
 ) -> View:
     """The input of a convolution or a pooling as N, C, places..., window..."""
-    x = padded(lowering, node, x, filler)
+    x = padded(lowering, node, x, filler, layout)
     steps = tuple(s * d for s, d in zip(x.strides[2:], node.attrs["dilations"], strict=True))
     for axis, (count, stride) in enumerate(zip(counts, node.attrs["strides"], strict=True), 2):
         x = x.sliced(axis, 0, count, stride)
     return x.extended(window_of(node), steps)
+
+
+def channels_last(view: View) -> View | None:
+    """As N, places..., C, unless another axis is blocked."""
+    if view.blocks and view.blocks.axis != 1:
+        return None
+    return view.transposed([0, *range(2, view.rank), 1])
 
 
 class _Cut(NamedTuple):

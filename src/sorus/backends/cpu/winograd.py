@@ -18,7 +18,7 @@ from sorus.backends.cpu.kernels.winograd import (
 )
 from sorus.backends.cpu.kernels.winograd_transforms import POINTS, TAPS, TILE, WINDOW
 from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_weight
-from sorus.backends.cpu.windows import window_of
+from sorus.backends.cpu.windows import channels_last, window_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32
@@ -34,6 +34,11 @@ _LEAST_WORK = 1 << 20
 _FEWEST_TILES, _MOST_TILES = 4 * ROWS, 8 * ROWS
 #: For the filter gradient: the most channels or filters of a task, and the tiles it sums at once.
 _MOST_CHANNELS, _CHUNK_TILES = 64, 64
+#: So many channels of a panel of filters stay in the cache at the points. With few tiles, floats
+#: take fewer, since the next are fetched while the tiles pass over these.
+_MOST_SLAB, _SLAB_PER_PASS = 128, 32
+#: A register tile of fewer rows takes as long as one of this many.
+_BUSY_ROWS = 4
 
 
 def pays(node: Node) -> bool:
@@ -58,7 +63,7 @@ def _is_cheaper(node: Node) -> bool:
     direct = count * height * width * TAPS * pairs
     transforms = tiles * dims.typical(filters + channels) * _TILE_COST + pairs * _FILTER_COST
     # Only sums of floats take so long that a short tile can't keep the multipliers busy.
-    rows = max(tiles, ROWS) if node.output.dtype == f32 else tiles
+    rows = max(tiles, _BUSY_ROWS) if node.output.dtype == f32 else tiles
     return direct >= _LEAST_WORK and rows * POINTS * pairs + transforms < 0.8 * direct
 
 
@@ -86,8 +91,9 @@ def _even_block(node: Node, most: int, multiple: int) -> int:
     return -(-tiles // (blocks * multiple)) * multiple
 
 
-def _channels_last(view: View) -> View | None:
-    return view.transposed([0, 2, 3, 1]) if view.blocks is None or view.blocks.axis == 1 else None
+def _whole_blocks(channels: int, most: int) -> int:
+    """The largest share of the channels that divides them."""
+    return max(n for n in range(CHANNEL_BLOCK, most + 1, CHANNEL_BLOCK) if channels % n == 0)
 
 
 def _images(lowering: CpuLowering, x: View) -> View:
@@ -147,15 +153,19 @@ def launch_panels(
         lowering.launch("winograd_images", TransformImages(tiling), [x], [points])
         reads = points, w
     kind = Winograd if dtype == f32 else IntegerWinograd
-    kernel = kind(epilogue.formula, tiling, channels, width, is_transposed)
-    launch_with_epilogue(lowering, epilogue, kernel, reads, _channels_last, flops_of(node))
+    slab = _whole_blocks(channels, _MOST_SLAB)
+    if dtype == f32 and _expected_tiles(node) > tiling.block:
+        slab = channels  # The next block of tiles finds the whole panel ready.
+    elif dtype == f32:
+        slab = _whole_blocks(slab, tiling.block // ROWS * _SLAB_PER_PASS)
+    kernel = kind(epilogue.formula, tiling, channels, width, is_transposed, slab)
+    launch_with_epilogue(lowering, epilogue, kernel, reads, channels_last, flops_of(node))
 
 
 def launch_filters(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, g: View) -> None:
     all_filters, all_channels = map(dims.typical, node.output.shape[:2])
     filters, channels = (
-        max(n for n in range(CHANNEL_BLOCK, _MOST_CHANNELS + 1, CHANNEL_BLOCK) if size % n == 0)
-        for size in (all_filters, all_channels)
+        _whole_blocks(size, _MOST_CHANNELS) for size in (all_filters, all_channels)
     )
     tiling = Tiling(_places(node), node.attrs["low"], _even_block(node, _CHUNK_TILES, 1))
     width = width_for(lowering, filters)

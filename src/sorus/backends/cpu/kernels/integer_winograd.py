@@ -8,20 +8,11 @@ from sorus.backends.cpu.kernels.integer_contraction import multiply_integers
 from sorus.backends.cpu.kernels.tiles import ROWS, evenly_spaced
 from sorus.backends.cpu.kernels.winograd import AtPoints, RawFilters, Winograd
 from sorus.backends.cpu.kernels.winograd_transforms import POINTS, TAPS
-from sorus.ir.types import CHANNEL_BLOCK
-
-#: So many channels of a panel of filters stay in the cache at the points.
-_MOST_SLAB = 128
 
 
 @dataclass(frozen=True)
 class IntegerWinograd(Winograd):
     """Filters that are not yet transformed lie in dense panels."""
-
-    @property
-    def slab(self) -> int:
-        sizes = range(CHANNEL_BLOCK, _MOST_SLAB + 1, CHANNEL_BLOCK)
-        return max(size for size in sizes if self.channels % size == 0)
 
     def multiply(self, points: AtPoints, raw: RawFilters | None) -> None:
         spacing, width = evenly_spaced(self.channels), self.width

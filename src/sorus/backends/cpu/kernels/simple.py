@@ -14,6 +14,7 @@ from sorus.primitives.movement import bad_index
 from sorus.schedule.views import View
 
 _TASK_ELEMENTS = 4096
+_BLOCKS_AT_ONCE = 4
 
 
 def place_of(index: kl.Val, extent: kl.Index) -> kl.Val:
@@ -69,6 +70,10 @@ class Gather(Kernel):
         rows = outer * count
         rows_per_task = kl.ceil_div(_TASK_ELEMENTS, inner)
 
+        if is_one(inner) and dims.typical(reads[0].shape[0]) >= 4 * _BLOCKS_AT_ONCE:
+            self._write_columns(call, *reads)
+            return
+
         for task in call.tasks(kl.ceil_div(rows, rows_per_task), rows * (inner // 2 + 8)):
             begin = task * rows_per_task
             end = kl.lesser(begin + rows_per_task, rows)
@@ -82,6 +87,25 @@ class Gather(Kernel):
                     for i, active in kl.vector_loop(0, inner, lanes):
                         elements = (source + i * inner_stride).load(lanes, active, inner_stride)
                         (result + ((block * count + j) * inner + i)).store(elements, active)
+
+    def _write_columns(self, call: Invocation, view: View, chosen: View) -> None:
+        """Where an index selects one element, several blocks share the work of checking it."""
+        (table, indices, result), size = call.pointers, call.size
+        outer, count, index_stride = size(view.shape[0]), size(chosen.size), size(chosen.strides[0])
+        outer_stride, stride = map(size, view.strides[:2])
+        total = kl.ceil_div(outer, _BLOCKS_AT_ONCE) * count
+        for task in call.tasks(kl.ceil_div(total, _TASK_ELEMENTS), outer * count * 2):
+            begin = task * _TASK_ELEMENTS
+            for group, first, last in runs(begin, kl.lesser(begin + _TASK_ELEMENTS, total), count):
+                # The last group repeats a block to make up its number.
+                own = (group * _BLOCKS_AT_ONCE + i for i in range(_BLOCKS_AT_ONCE))
+                blocks = [kl.lesser(block, outer - 1) for block in own]
+                pairs = [(table + i * outer_stride, result + i * count) for i in blocks]
+                for j in kl.loop(first, last):
+                    index = indices[j * index_stride]
+                    offset = checked_index(call, index, self.axis, view.shape[1]) * stride
+                    for source, target in pairs:
+                        target[j] = source[offset]
 
 
 @dataclass(frozen=True)

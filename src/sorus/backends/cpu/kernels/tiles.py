@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from sorus import kernel as kl
@@ -85,10 +85,11 @@ def multiply_tile(
     result: kl.Ptr,
     result_stride: kl.Index,
     upcoming: tuple[kl.Ptr, kl.Index] | None = None,
+    adds: bool = False,
 ) -> None:
-    """Write `row_count` rows of `width` sums to `result`. A packed panel that is not in the cache
-    comes with `upcoming`, an address and a number of tiles: the tile also fetches one such share
-    of a panel, starting there."""
+    """Write or add `row_count` rows of `width` sums to `result`. A packed panel that is not in the
+    cache comes with `upcoming`, an address and a number of tiles: the tile also fetches one such
+    share of a panel, starting there."""
     shape = _RowTile(panel.dtype, width)
     if upcoming and is_one(a.stride):
         length = a.length if isinstance(a.length, int) else None
@@ -98,7 +99,7 @@ def multiply_tile(
     ahead, tiles = upcoming or (panel, 1)
     ahead_step = kl.ceil_div(_STEPS_PER_PREFETCH * width * panel.dtype.itemsize, tiles)
     arguments = (*a, panel, panel_stride, result, result_stride, ahead, ahead_step)
-    shape.call(row_count, *arguments)
+    replace(shape, adds=adds).call(row_count, *arguments)
 
 
 def accumulate_tile(
@@ -226,6 +227,7 @@ class _RowTile(Tile):
     streams: bool = False
     length: int | None = None
     unrolls_evenly: bool = False
+    adds: bool = False
 
     @property
     def signature(self) -> kl.Signature:
@@ -262,7 +264,7 @@ class _RowTile(Tile):
                     accumulate(offset + k * a_stride, 1)
 
         for place, total in sums.places(result, result_stride):
-            place.store(total.value)
+            place.store(total.value + place.load(sums.lanes) if self.adds else total.value)
 
 
 def pack_panel(

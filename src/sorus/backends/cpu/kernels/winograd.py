@@ -224,11 +224,8 @@ class Winograd(Kernel):
     channels: int
     width: int
     flipped: bool
-
-    @property
-    def slab(self) -> int:
-        """How many channels of a panel of filters a task transforms at once."""
-        return self.channels
+    #: How many channels of a panel of filters a task transforms at once.
+    slab: int
 
     @property
     def symbols(self) -> frozenset[str]:
@@ -275,6 +272,9 @@ class Winograd(Kernel):
                 self._finish(call, epilogue, square, first + tile, panel, panels)
 
     def multiply(self, points: AtPoints, raw: RawFilters | None) -> None:
+        if raw and self.slab < self.channels:
+            self._multiply_slabs(points, raw)
+            return
         if raw:
             raw.transform(self.flipped, points.filters)
         block, run, width = self.tiling.block, points.run, self.width
@@ -282,6 +282,36 @@ class Winograd(Kernel):
         for _, base, rows, right, sums, upcoming in points.tiles():
             left = Rows(base, evenly_spaced(run), segments, self.channels // run, run, 1)
             multiply_tile(left, rows, right, width, width, sums, width, upcoming)
+
+    def _multiply_slabs(self, points: AtPoints, raw: RawFilters) -> None:
+        """The filters stay in the cache from their transform to their use. Meanwhile the tiles
+        fetch the images for the next point, and the filters for the next slab."""
+        block, slab, width = self.tiling.block, self.slab, self.width
+        segments = kl.table(range(0, slab * block, block * points.run))
+        depth = evenly_spaced(points.run), segments, slab // points.run, points.run, 1
+        view, lanes = raw.view.sliced(2, 0, slab), kl.target().lanes(f32)
+        for place in kl.loop(0, POINTS * points.strides[2], lanes):
+            (points.products + place).store(kl.const(0, f32, lanes))
+        passes, line = kl.ceil_div(points.rows, ROWS), kl.CACHE_LINE // f32.itemsize
+        share = kl.ceil_div(slab * TAPS * width, POINTS * passes * line) * line
+        for first in kl.loop(0, self.channels, slab):
+            start = raw.start + (
+                raw.panel * _fixed(view.strides[0]) + first * _fixed(view.strides[2])
+            )
+            _transform_panel(view, start, 0, self.flipped, points.filters)
+            own = points._replace(images=points.images + first * block)
+            for call, base, rows, right, sums, _ in own.tiles():
+                if view.strides[1] == 1:
+                    for place in kl.loop(0, share, line):
+                        (start + (slab * TAPS * width + call * share + place)).prefetch()
+                number = call % passes
+                ahead = own.images + (
+                    (call // passes + 1) * points.strides[0] + number * (slab * block // passes)
+                )
+                upcoming = ahead, kl.greater(width * passes // block, 1)
+                multiply_tile(
+                    Rows(base, *depth), rows, right, width, width, sums, width, upcoming, True
+                )
 
     def _finish(
         self,

@@ -1,0 +1,63 @@
+"""Convolutions that meet images in planes, one for each channel, as a caller's arrays are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sorus.backends.cpu.anchors import Product, contract
+from sorus.backends.cpu.kernels.indexing import is_dense
+from sorus.backends.cpu.lowering import CpuLowering, Epilogue
+from sorus.ir import dims
+from sorus.ir.dtypes import f32
+from sorus.ir.types import CHANNEL_BLOCK, Layout
+from sorus.schedule.views import View
+
+#: Fewer elements than this stay in the cache while they are gathered or scattered.
+_LEAST_ELEMENTS_TO_TRANSPOSE = 1 << 14
+
+
+def has_channels_apart(images: View) -> bool:
+    return not images.blocks and not is_dense(images.strides[1])
+
+
+def are_planes(epilogue: Epilogue) -> bool:
+    """Whether all its images have a run of memory for each channel, long enough for vectors."""
+    count, channels, *sizes = epilogue.results[0].shape
+    shape = count, channels, dims.product(sizes)
+    planes = [view.reshaped(shape) for view in (*epilogue.operands, *epilogue.results)]
+    has_runs = all(view and is_dense(view.strides[-1]) for view in planes)
+    return has_runs and dims.typical(shape[-1]) >= CHANNEL_BLOCK
+
+
+def mix(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:
+    """From planes to planes, a window of one place is a matrix product with nothing to transpose.
+    Takes N, C, places..., window... and groups, filters, channels, window..."""
+    (count, _, *sizes), (groups, filters, channels) = epilogue.results[0].shape, w.shape[:3]
+    shape = count, groups, filters, dims.product(sizes)
+    a = lowering.reshaped(w, w.shape[:3]).broadcast((count, *w.shape[:3]))
+    b = lowering.reshaped(patches, (count, groups, channels, shape[-1]))
+    product = Product(a, b, 2, lambda view: lowering.reshaped(view, shape))
+    flops = 2 * dims.product(shape) * channels
+    contract(lowering, flops, epilogue, product, [lowering.panels(b, 2, filters)])
+
+
+@contextmanager
+def transposing(lowering: CpuLowering, epilogue: Epilogue, layout: Layout) -> Iterator[Epilogue]:
+    """The epilogue with stand-ins in `layout` for its large planes. A launch that transposes is
+    faster than gathering or scattering each element."""
+
+    def stand_in(view: View) -> View:
+        is_large = dims.typical(view.size) >= _LEAST_ELEMENTS_TO_TRANSPOSE
+        is_whole = view.distinct_size == view.size
+        if is_large and is_whole and view.dtype == f32 and has_channels_apart(view):
+            return lowering.fresh(view.type.with_layout(layout))
+        return view
+
+    operands = [stand_in(view) for view in epilogue.operands]
+    results = [stand_in(view) for view in epilogue.results]
+    for given, own in zip(epilogue.operands, operands, strict=True):
+        if own is not given:
+            lowering.copy(given, own)
+    yield epilogue._replace(operands=operands, results=results)
+    for own, wanted in zip(results, epilogue.results, strict=True):
+        if own is not wanted:
+            lowering.copy(own, wanted)

@@ -1,0 +1,91 @@
+"""The kernels for special shapes of convolution: that each is chosen, and its edges."""
+
+import numpy as np
+import pytest
+from support.cpu import Case, check_cases, constant, module_of
+from support.ir import tensor
+from support.native import HOST
+from support.windows import conv_case, convolve, gradient_cases
+
+from sorus import compiler
+from sorus import primitives as P
+from sorus.backends.cpu import codegen
+
+
+def kernels_of(case):
+    module = module_of([case])
+    compiler.optimize(module)
+    launches = codegen.schedule_for(module, HOST).launches()
+    return [type(launch.kernel).__name__ for launch in launches if launch.name != "pad"]
+
+
+ROWS = {
+    "Depthwise": [
+        ((1, 32, 19, 77), (32, 1, 5, 5), {"groups": 32, "low": 2}),
+        ((2, 21, 150), (21, 1, 17), {"groups": 21, "stride": 3, "dilation": 2, "low": 8}),
+    ],
+    "FewFilters": [
+        ((2, 9, 6, 47), (3, 9, 3, 3), {"low": 1}),
+        ((1, 6, 5, 37), (14, 3, 2, 9), {"groups": 2, "stride": 2, "low": (0, 4)}),
+        ((2, 5, 7, 35), (5, 1, 3, 3), {"groups": 5, "stride": 2, "low": 1}),
+    ],
+    "SlabContraction": [((1, 272, 9, 7), (40, 272, 3, 3), {"stride": 2, "low": 1})],
+    "Winograd": [((1, 96, 7, 7), (96, 96, 3, 3), {"low": 1})],
+}
+
+
+@pytest.mark.parametrize("kernel", ROWS)
+def test_kernel(kernel):
+    cases = [conv_case(*row) for row in ROWS[kernel]]
+    assert all(kernel in kernels_of(case) for case in cases)
+    variable = conv_case(*ROWS[kernel][0], fixed_weights=False)
+    check_cases([*cases, variable, gradient_cases(variable)[0]])
+
+
+def test_planes_that_are_only_mixed_are_not_transposed():
+    rows = [((2, 19, 5, 7), (23, 19, 1, 1), {}), ((1, 32, 9, 9), (48, 16, 1, 1), {"groups": 2})]
+    cases = [conv_case(*row) for row in rows]
+    assert not any("Loops" in kernels_of(case) for case in cases)
+    check_cases([*cases, conv_case((2, 16, 11, 9), (24, 16, 1, 1), {"stride": 2})])
+
+
+def test_arguments_that_go_on_in_blocks():
+    def function(ops, x):
+        spread = convolve(ops, x, (16, 1, 3, 3), groups=16, stride=2, low=1)
+        h = ops.apply(P.add, convolve(ops, x, (16, 16, 1, 1), stride=2), spread)
+        return convolve(ops, h, (128, 16, 1, 1), stride=2)
+
+    check_cases([Case("mixed", function, [tensor(2, 16, 9, 35)])])
+
+
+def test_transposes_in_squares():
+    def residual(ops, x, skipped):
+        return ops.apply(P.add, convolve(ops, x, (24, 19, 2, 1)), skipped)
+
+    def turned(ops, a, b):
+        return ops.apply(P.mul, ops.apply(P.add, b, ops.transpose(a, (0, 2, 1))), constant(ops, 70))
+
+    check_cases(
+        [
+            Case("residual", residual, [tensor(1, 19, 24, 31), tensor(1, 24, 23, 31)]),
+            Case("turned", turned, [tensor(2, 70, 37), tensor(2, 37, 70)]),
+        ]
+    )
+
+
+def test_symbolic_sizes():
+    image = "n", 16, "h", "w"
+    rows = [
+        (image, (2, 16, 1, 3), {"low": (0, 1)}),
+        (image, (16, 1, 1, 3), {"groups": 16, "low": (0, 1)}),
+        (image, (24, 16, 1, 1), {}),
+    ]
+    sizes = [(0, 2, 2), (1, 1, 1), (2, 3, 71)]
+    cases = [conv_case(*row) for row in rows]
+    check_cases(cases, *(dict(zip("nhw", each, strict=True)) for each in sizes))
+
+
+def test_a_lookup_along_the_last_axis_of_many_rows():
+    places = np.arange(1500) % 13 - 6
+    case = Case("take", lambda ops, x, i: ops.emit(P.gather, x, i, axis=1), [tensor(19, 7), places])
+    check_cases([case])
