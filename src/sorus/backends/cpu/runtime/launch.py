@@ -40,6 +40,11 @@ def context_of(frame: kl.Ptr) -> kl.Record:
 def _launch(frame: kl.Ptr, kernels: kl.Ptr, entries: kl.Ptr, count: kl.Val) -> int:
     context = context_of(frame)
     profiling = context["profile"] != 0
+    with kl.when(context["pool"] != 0):
+        # This keeps the workers awake through a loop of small kernels, for the job that follows.
+        has_launched = context.pointer("pool", kl.i64)
+        with kl.when(has_launched.atomic_load() == 0):
+            has_launched.atomic_store(1)
     position, began = kl.Var(0), kl.Var(0)
     for _ in kl.loop(count):
         current = entries + position.value

@@ -22,10 +22,15 @@ _OPEN = 1 << 20
 _JOB = 2 * _OPEN
 _SPIN_NANOSECONDS = 500_000
 _SPINS_PER_YIELD = 256
+#: While the caller loops alone, workers spin up to so many times as long. Waking them after that
+#: costs little in proportion.
+_MOST_SPELLS = 8
 
 
 class _Pool(ctypes.Structure):
     _fields_ = (
+        # `launch` sets the first word: a caller has gone on alone since the last job or look.
+        ("has_launched", _Word * _APART),
         ("state", _Word),
         ("kernel", _Word),
         ("frame", _Word),
@@ -145,11 +150,16 @@ def _await_job(pool: kl.Record, last_job: kl.Val) -> kl.Val:
         state.value = pool.at("state").atomic_load()
         return state.value // _JOB != last_job
 
-    bedtime = libc.nanoseconds() + _SPIN_NANOSECONDS
+    bedtime, spells = kl.Var(libc.nanoseconds() + _SPIN_NANOSECONDS), kl.Var(1)
     with kl.forever() as leave_if:
         leave_if(has_news())
         with kl.when(_pause(spins)):
-            with kl.when(libc.nanoseconds() > bedtime):
+            now = libc.nanoseconds()
+            with kl.when((now > bedtime.value) & (spells.value < _MOST_SPELLS)):
+                with kl.when(pool.at("has_launched").atomic_load() != 0):
+                    bedtime.value, spells.value = now + _SPIN_NANOSECONDS, spells.value + 1
+                    pool.at("has_launched").atomic_store(0)
+            with kl.when(now > bedtime.value):
                 libc.mutex_lock(pool.at("mutex"))
                 pool.at("sleepers").atomic_add(1)
                 with kl.forever() as wake_if:
@@ -166,6 +176,7 @@ def _share(base: kl.Ptr, kernel: kl.Ptr, frame: kl.Ptr, entry: kl.Ptr) -> int:
         kl.finish(kl.const(0))
     for thread in kl.loop(pool["threads"]):
         pool.at("claimed")[thread * _APART] = 0
+    pool.at("has_launched")[0] = 0
     pool["kernel"], pool["frame"], pool["entry"] = kernel, frame, entry
     _announce(pool, _JOB + _OPEN)
 
