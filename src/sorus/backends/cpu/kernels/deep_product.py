@@ -88,8 +88,16 @@ def _add_slab(sums: Panels, a: Matrix, strip: kl.Ptr, right: Panels, next_right:
             for column in kl.loop(0, right.columns, right.width):
                 left_fetcher.fetch_share()
                 right_fetcher.fetch_share()
+                _fetch_tile(sums.panel(column).below(first + row))
                 tile = left.panel(0).beside(row, ROWS)
                 sums.add_product(first + row, column, tile, right, 0, a.rows)
+
+
+def _fetch_tile(sums: Matrix) -> None:
+    """A block of sums outgrows the second-level cache, and a tile is first read when it is done."""
+    assert isinstance(sums.columns, int)
+    for place in range(0, ROWS * sums.columns, kl.CACHE_LINE // sums.start.dtype.itemsize):
+        (sums.start + place).prefetch()
 
 
 class _Fetcher:
