@@ -19,7 +19,6 @@ MOST_QUERIES = 4
 _MOST_SHARING = 8
 #: So many values stay in the first-level cache while each query weighs them.
 _SLAB = 16
-_MOST_VECTORS = 8
 
 
 def can_decode(q: View, k: View, v: View) -> bool:
@@ -35,9 +34,6 @@ class Decoder:
         self.head, self.sharing = head, 1
         if q.rank > 2 and k.strides[-3] == v.strides[-3] == 0 and isinstance(q.shape[-3], int):
             self.sharing = max(n for n in range(1, _MOST_SHARING + 1) if q.shape[-3] % n == 0)
-        vectors = v.shape[-1] // head.lanes
-        vectors = min(vectors, _MOST_VECTORS) if isinstance(vectors, int) else _MOST_VECTORS // 2
-        self.width = max(vectors, 1) * head.lanes
         #: A task's row of scratch memory holds the sums of its values, and then its scores.
         self._sums = dims.ceildiv(v.shape[-1], head.lanes) * head.lanes
         self._pitch = self._sums + head.score_pitch
@@ -101,21 +97,24 @@ class Decoder:
                 sums.at(row, column).store(kl.const(0, self.head.dtype, lanes))
         for begin in kl.loop(0, seen, _SLAB):
             end = kl.lesser(begin + _SLAB, seen)
-            for column, width, count in _strips(v.columns, self.width, lanes):
+            for column, width, count in _strips(v.columns, lanes):
                 for row in kl.loop(sums.rows):
                     panel, place = v.beside(column, width), sums.at(row, column)
                     (part,) = product([weights.at(row)], 1, panel, begin, end, count)
                     place.store(place.load(width) + part)
 
 
-def _strips(
-    columns: kl.Index, width: int, lanes: int
-) -> Iterator[tuple[kl.Index, int, kl.Index | None]]:
-    """Loop over (column, width, count): whole strips, and then vectors, which alone are masked."""
-    whole = columns - columns % width
-    for column in kl.loop(0, whole, width):
-        yield column, width, None
-    for column, count in kl.vector_loop(whole, columns, lanes):
+def _strips(columns: kl.Index, lanes: int) -> Iterator[tuple[kl.Index, int, kl.Index | None]]:
+    """Loop over (column, width, count). Only single vectors are masked. Widths are powers of two,
+    as those of a head's panels are."""
+    begin: kl.Index = 0
+    for vectors in (8, 4, 2) if isinstance(columns, int) else (4,):
+        width = vectors * lanes
+        end = columns - columns % width
+        for column in kl.loop(begin, end, width):
+            yield column, width, None
+        begin = end
+    for column, count in kl.vector_loop(begin, columns, lanes):
         yield column, lanes, count
 
 

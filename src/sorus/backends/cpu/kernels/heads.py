@@ -16,6 +16,9 @@ from sorus.ir.dims import Dim
 from sorus.kernel.math import exp_nonpositive
 from sorus.schedule.views import View, axes_of
 
+#: An exponential is one long chain of operations, and the CPU overlaps few such chains by itself.
+_INTERLEAVED = 2
+
 
 class Scoring(NamedTuple):
     """The attributes of `attention`."""
@@ -66,10 +69,14 @@ class Head:
     def by_key(self, view: View) -> Packing:
         """For keys or values, transposed."""
         keys, depth = view.shape[-2:]
-        return Packing(depth, keys, panel_width(kl.target(), self.dtype, keys))
+        return Packing(depth, keys, self._width(keys))
 
     def by_feature(self, view: View, rows: Dim) -> Packing:
-        return Packing(rows, view.shape[-1], panel_width(kl.target(), self.dtype, view.shape[-1]))
+        return Packing(rows, view.shape[-1], self._width(view.shape[-1]))
+
+    def _width(self, columns: Dim) -> int:
+        """A power of two, since LLVM takes the sums of other widths apart at each step."""
+        return 1 << (panel_width(kl.target(), self.dtype, columns) - 1).bit_length()
 
     def workspace(
         self, packings: Sequence[Packing], rooms: Sequence[Dim]
@@ -86,14 +93,15 @@ class Head:
 
     def softmax(self, scores: Matrix, bias: Sequence[Matrix], first: kl.Index) -> list[kl.Val]:
         """Turn a tile's products into weights, and return what each row is yet to be scaled by."""
-        peaks, rows = self._scale_and_mask(scores, bias, first), scores.tile()
-        totals = [kl.Var(kl.const(0, self.dtype, self.lanes)) for _ in rows]
-        for key in kl.loop(0, self.keys_seen(first + len(rows)), self.lanes):
-            for row, peak, total in zip(rows, peaks, totals, strict=True):
-                weights = exp_nonpositive((row + key).load(self.lanes) - peak)
-                (row + key).store(weights)
-                total.value += weights
-        sums = [_sum_of_lanes(total.value) for total in totals]
+        lanes, height = self.lanes, scores.height
+        peaks, totals = kl.stack(self.dtype, height), kl.stack(self.dtype, height * lanes)
+        for row, peak in enumerate(self._scale_and_mask(scores, bias, first)):
+            peaks[row] = peak
+        seen = kl.ceil_div(self.keys_seen(first + height), lanes) * lanes
+        for query in kl.loop(height):
+            total = _exponentiate(scores.at(query), seen, peaks[query], lanes)
+            (totals + query * lanes).store(total)
+        sums = [_sum_of_lanes((totals + row * lanes).load(lanes)) for row in range(height)]
         if self.scoring.zero_nan:
             sums = self._without_nan(scores, sums, first)
         # The peak's own weight is 1, so the bound only matters when no key has any.
@@ -114,7 +122,7 @@ class Head:
     def _scale_and_mask(
         self, scores: Matrix, bias: Sequence[Matrix], first: kl.Index
     ) -> list[kl.Val]:
-        """Returns the highest score of each row, in every lane."""
+        """Returns the highest score of each row."""
         lanes, rows = self.lanes, scores.tile()
         # Below a finite peak, -inf has the weight 0. Below -inf, it has NaN.
         lowest = float(np.finfo(self.dtype).min) if self.scoring.zero_masked else -math.inf
@@ -138,7 +146,7 @@ class Head:
             visit(key, is_edge=False)
         for key in kl.loop(seen_by_all, self.keys_seen(first + len(rows)), lanes):
             visit(key, is_edge=True)
-        return [kl.splat(kl.fold_lanes(peak.value, kl.greater), lanes) for peak in peaks]
+        return [kl.fold_lanes(peak.value, kl.greater) for peak in peaks]
 
     def softmax_gradient(
         self, weights: Matrix, g: Matrix, factors: Sequence[kl.Val], seen: kl.Index
@@ -156,6 +164,21 @@ class Head:
             for (weight, by_weight), mean in zip(rows, means, strict=True):
                 excess = ((by_weight + key).load(lanes) - mean) * self.scoring.scale
                 (by_weight + key).store((weight + key).load(lanes) * excess)
+
+
+def _exponentiate(row: kl.Ptr, length: kl.Index, peak: kl.Val, lanes: int) -> kl.Val:
+    """Replace whole vectors of scores with their weights, and return the sums by lane."""
+    total, wide = kl.Var(kl.const(0, row.dtype, lanes)), _INTERLEAVED * lanes
+    whole = length - length % wide
+    for begin, end, width in (0, whole, wide), (whole, length, lanes):
+        for key in kl.loop(begin, end, width):
+            weights = exp_nonpositive((row + key).load(width) - peak)
+            (row + key).store(weights)
+            parts = [
+                kl.shuffle(weights, weights, range(i, i + lanes)) for i in range(0, width, lanes)
+            ]
+            total.value += sum(parts[1:], parts[0])
+    return total.value
 
 
 def _sum_of_lanes(vector: kl.Val) -> kl.Val:
