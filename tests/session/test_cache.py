@@ -282,6 +282,13 @@ def test_an_unwritable_cache_only_warns(compiles, folder):
         assert compiles(adder(0))
 
 
+def test_pieces_that_straddle_huge_pages_come_back_whole():
+    data, page = np.random.default_rng(0).bytes(5 << 20), 2 << 20
+    contents = [[data[:5], b"", data[: page - 5]], [], [data, data[:7]], [data[:page]]]
+    sections = cache.in_memory(contents)
+    assert [x.tobytes() for x in sections] == [b"".join(pieces) for pieces in contents]
+
+
 def test_a_full_disk_only_warns(compiles, folder, monkeypatch):
     write = entry_file.write
 

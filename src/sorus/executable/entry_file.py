@@ -5,6 +5,7 @@ The checksum also covers the entry's key, so a file under the wrong name counts 
 format needs no version: the key changes with any change to Sorus.
 """
 
+import contextlib
 import mmap
 import os
 import struct
@@ -28,29 +29,31 @@ _MAX_COPIED = 16 << 20
 
 def write(file: BinaryIO, key: str, contents: Contents) -> None:
     checksum = zlib.crc32(key.encode())
-    lengths, pending = [], bytearray()
-    for section in contents:
-        lengths.append(0)
-        for piece in section:
-            _write_whole_pages(file, pending, memoryview(piece).cast("B"))
-            lengths[-1] += memoryview(piece).nbytes
-            checksum = zlib.crc32(piece, checksum)
-            del piece
+    lengths = []
+    # Unlike memory from the heap, a mapping is sure to be given back.
+    with mmap.mmap(-1, _HUGE_PAGE, flags=mmap.MAP_PRIVATE) as page:
+        for section in contents:
+            start = file.tell() + page.tell()
+            for piece in section:
+                _write_whole_pages(file, page, memoryview(piece))
+                checksum = zlib.crc32(piece, checksum)
+                del piece
+            lengths.append(file.tell() + page.tell() - start)
+        file.write(page[: page.tell()])
     table = b"".join(map(_WORD.pack, [*lengths, len(lengths)]))
-    file.write(pending + table + _WORD.pack(zlib.crc32(table, checksum)))
+    file.write(table + _WORD.pack(zlib.crc32(table, checksum)))
     file.flush()
 
 
-def _write_whole_pages(file: BinaryIO, pending: bytearray, piece: memoryview) -> None:
+def _write_whole_pages(file: BinaryIO, page: mmap.mmap, piece: memoryview) -> None:
     """Linux can cache and map as huge pages only what was written as such, and weights stream a
-    fifth faster from those. What fills no page is left in `pending`."""
+    fifth faster from those. What fills no page is left in `page`."""
+    piece = piece.cast("B")
     while piece:
-        room = _HUGE_PAGE - len(pending)
-        pending += piece[:room]
-        piece = piece[room:]
-        if len(pending) == _HUGE_PAGE:
-            file.write(pending)
-            pending.clear()
+        piece = piece[page.write(piece[: _HUGE_PAGE - page.tell()]) :]
+        if page.tell() == _HUGE_PAGE:
+            file.write(page)
+            page.seek(0)
 
 
 def read(file: BinaryIO, key: str) -> list[Array] | None:
@@ -83,6 +86,8 @@ def _contents(file: BinaryIO, size: int) -> mmap.mmap:
         except OSError:  # Not a file on disk, or a file system that can't map.
             pass
     memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # A kernel without huge pages.
+        memory.madvise(mmap.MADV_HUGEPAGE)
     file.seek(0)
     for start in range(0, size, _CHUNK):
         memory.write(file.read(min(_CHUNK, size - start)))

@@ -110,7 +110,11 @@ def _linker() -> Any:
 def release_memory() -> None:
     """Unmap the 50 MB of LLVM's own code that compiling paged in, before a model's weights take
     their place. The pages are clean, and come back from the file if they are needed again."""
-    madvise = ctypes.CDLL(None).madvise
+    libc = ctypes.CDLL(None)
+    # glibc also keeps several megabytes that LLVM has freed.
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
+    madvise = libc.madvise
     madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
     with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as mappings:
         for line in mappings:
