@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from sorus.backends.cpu import codegen, selection
+from sorus.backends.selection import Table
 from sorus.errors import InternalError, SorusError
 from sorus.executable.image import Unpacked
 from sorus.ir.graph import Module
@@ -21,36 +22,39 @@ from sorus.rewrite import Budget
 from sorus.transforms.unmark import unmark
 
 
-def _recognize(module: Module, budget: Budget) -> None:
+def _recognize(module: Module, budget: Budget, table: Table) -> None:
     recognize(module, budget)
     simplify(module, budget)
 
 
-def _decompose(module: Module, budget: Budget) -> None:
-    decompose(module, selection.has_kernel)
+def _decompose(module: Module, budget: Budget, table: Table) -> None:
+    decompose(module, table.has_kernel)
     eliminate_common(module)
     eliminate_dead(module)
 
 
-PASSES: dict[str, Callable[[Module, Budget], None]] = {
-    "unmark": lambda module, budget: unmark(module),
-    "simplify": simplify,
+PASSES: dict[str, Callable[[Module, Budget, Table], None]] = {
+    "unmark": lambda module, budget, table: unmark(module),
+    "simplify": lambda module, budget, table: simplify(module, budget),
     "recognize": _recognize,
-    "recurrences": batch_input_products,
+    "recurrences": lambda module, budget, table: batch_input_products(module, budget),
     "decompose": _decompose,
-    "layout": lambda module, budget: assign_layouts(module, selection.layouts_of),
-    "fuse": lambda module, budget: fuse(module),
+    "layout": lambda module, budget, table: assign_layouts(module, table.layouts_of),
+    "fuse": lambda module, budget, table: fuse(module),
 }
 
 
 def optimize(
-    module: Module, last: str | None = None, starting: Callable[[str], None] = lambda name: None
+    module: Module,
+    last: str | None = None,
+    starting: Callable[[str], None] = lambda name: None,
+    table: Table = selection.TABLE,
 ) -> Budget:
-    """Run the passes on `module` in place, up to and including `last`."""
+    """Run the passes on `module` in place, up to and including `last`, for a table's kernels."""
     budget = Budget(_rewrite_limit())
     for name, run in PASSES.items():
         starting(name)
-        run(module, budget)
+        run(module, budget, table)
         if os.environ.get("SORUS_VERIFY"):
             try:
                 verify(module)

@@ -29,7 +29,7 @@ def own_cache(tmp_path, monkeypatch):
 def miscompiled(own_cache, monkeypatch):
     """A first pass that turns each subtraction into an addition."""
 
-    def spoil(module, budget):
+    def spoil(module, budget, table):
         for node in module.walk():
             if node.op is P.sub:
                 node.op = P.add

@@ -7,7 +7,8 @@ from sorus import primitives as P
 from sorus.backends.cpu.invocation import Kernel
 from sorus.backends.cpu.kernels.contraction import Contraction
 from sorus.backends.cpu.kernels.loops import Loops
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue
+from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.lowering import Epilogue
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType

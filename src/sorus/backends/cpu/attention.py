@@ -3,7 +3,8 @@
 from sorus import primitives as P
 from sorus.backends.cpu.kernels.attention import Attention, AttentionGradient
 from sorus.backends.cpu.kernels.heads import Scoring
-from sorus.backends.cpu.lowering import CpuLowering, flops_of
+from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.lowering import flops_of
 from sorus.ir.graph import Node
 from sorus.schedule.views import View
 

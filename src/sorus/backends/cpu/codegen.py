@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sorus import kernel as kl
-from sorus.backends.cpu import inline, selection
+from sorus.backends.cpu import inline
 from sorus.backends.cpu.driver import Driver
 from sorus.backends.cpu.frames import WeightLayout
 from sorus.backends.cpu.invocation import Kernel, compile_kernel
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.prologue import Tables
 from sorus.backends.cpu.runtime import arena, launch, poll, pool, python_entry, stash
+from sorus.backends.cpu.selection import TABLE
 from sorus.backends.cpu.sizes import THREADS, SizeWords
 from sorus.executable.interface import HostCall, Interface, LaunchInfo, TensorInfo
 from sorus.ir import dims
@@ -30,7 +31,7 @@ class Generated(NamedTuple):
 
 
 def schedule_for(module: Module, target: Target) -> steps.Schedule:
-    schedule = CpuLowering(target, selection.launcher_of, selection.halo_of).schedule(module)
+    schedule = CpuLowering(target, TABLE.launcher_of, TABLE.halo_of).schedule(module)
     inline.choose(schedule)
     coalesce(schedule)
     return schedule

@@ -19,7 +19,7 @@ from sorus.backends.cpu.kernels.few_filters import FewFilters
 from sorus.backends.cpu.kernels.slabs import SlabContraction
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.kernels.winograd_transforms import TAPS
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, Padding
+from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.windows import (
     channels_last,
     padded,
@@ -28,6 +28,7 @@ from sorus.backends.cpu.windows import (
     window_of,
     windows,
 )
+from sorus.backends.lowering import Epilogue, Padding
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32, f64

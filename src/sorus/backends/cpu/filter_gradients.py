@@ -9,10 +9,11 @@ from sorus.backends.cpu.convolution import by_group, filters_last, is_depthwise
 from sorus.backends.cpu.filter_parts import add_parts, launch_in_parts
 from sorus.backends.cpu.kernels.filter_gradient import FilterGradient
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
+from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.windows import (
     windows,
 )
+from sorus.backends.lowering import Epilogue, flops_of
 from sorus.ir import dims
 from sorus.ir.graph import Node
 from sorus.ir.types import Layout, TensorType

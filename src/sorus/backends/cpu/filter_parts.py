@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from sorus.backends.cpu.anchors import launch_with_epilogue, plain_sum, reduce_last_axes
 from sorus.backends.cpu.invocation import Kernel
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of
+from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.lowering import Epilogue, flops_of
 from sorus.ir import dims
 from sorus.ir.graph import Node
 from sorus.ir.types import TensorType

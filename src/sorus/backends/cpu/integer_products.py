@@ -23,19 +23,18 @@ from sorus.backends.cpu.kernels.integer_contraction import (
 )
 from sorus.backends.cpu.kernels.tiles import panel_width
 from sorus.backends.cpu.kernels.winograd_transforms import TAPS
-from sorus.backends.cpu.lowering import (
-    CpuLowering,
+from sorus.backends.cpu.lowering import CpuLowering, in_panels
+from sorus.backends.cpu.windows import padding_of, windows
+from sorus.backends.lowering import (
     Epilogue,
     Padding,
     elements_of,
     fixed,
     flops_of,
-    in_panels,
     is_weight,
     reader_of,
     uniform,
 )
-from sorus.backends.cpu.windows import padding_of, windows
 from sorus.ir import dims
 from sorus.ir.dtypes import Array, i8, i16, i32
 from sorus.ir.graph import Node

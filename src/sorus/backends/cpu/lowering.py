@@ -1,9 +1,8 @@
-"""What every CPU kernel's lowering needs: results, epilogues, padding and packed weights."""
+"""What every CPU kernel's lowering needs: loops, room for padding, and packed weights."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,18 +12,15 @@ from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.packing import Pack
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.long_rows import launch_reductions
+from sorus.backends.lowering import KernelLowering, Padding, fixed, reader_of
 from sorus.ir import dims
-from sorus.ir.core import literal_of
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import Array, accumulator
 from sorus.ir.graph import Node, Value
-from sorus.ir.literal import Literal
-from sorus.ir.primitive import Fusion
-from sorus.ir.types import Layout, TensorType
+from sorus.ir.types import TensorType
 from sorus.native.target import Target
 from sorus.schedule.buffers import Home
 from sorus.schedule.formula import Formula
-from sorus.schedule.lowering import Lowering
 from sorus.schedule.views import View
 
 #: Steps of up to this many bytes through a matrix are prefetched, and spread over a cache's sets.
@@ -32,74 +28,31 @@ _NEAR_BYTES = 256
 #: So many rows repay the packing of any panel.
 _MANY_ROWS = 12 * ROWS
 
-#: The amounts before and after each axis.
-Padding: TypeAlias = tuple[Shape, Shape]
 
-
-class Epilogue(NamedTuple):
-    """What follows an anchor in its kernel. The operands have the shape of the results."""
-
-    name: str
-    formula: Formula
-    operands: Sequence[View]
-    results: Sequence[View]
-
-
-def flops_of(node: Node) -> Dim:
-    types = [value.type for value in (*node.inputs, *node.outputs)]
-    return node.op.flops(*types, **node.attrs) if node.op.flops else 0
-
-
-def is_weight(value: Value, reader: Node) -> bool:
-    """Whether an input of a node is a constant, be the node in a fused body or not."""
-    body = reader.graph
-    if body and body.owner and body.owner.op is P.fused and value in body.params:
-        value = body.owner.inputs[body.params.index(value)]
-    return literal_of(value) is not None
-
-
-class CpuLowering(Lowering):
+class CpuLowering(KernelLowering):
     def __init__(
         self,
         target: Target,
-        lowering_of: Callable[[Node], Callable[..., object]],
+        launcher_of: Callable[[Node], Callable[..., object]],
         halo_of: Callable[[Node], Padding | None],
     ) -> None:
-        super().__init__()
+        super().__init__(launcher_of)
         self.target = target
-        self._lowering_of = lowering_of
         self._halo_of = halo_of
-        #: For a result that was written inside the padding which a reader needs, the whole.
-        self._halos: dict[tuple[View, Padding], View] = {}
-        self._derived: dict[Hashable, View] = {}
 
     def copy_kernel(self, view: View) -> Loops:
         return Loops(Formula.copy(view.dtype))
 
-    def launch_kernels(self, node: Node, *inputs: View) -> Sequence[View]:
-        if node.op is P.fused:
-            return self._fused(node, inputs)
-        result = self._lowering_of(node)(self, node, *inputs)
-        return [result] if isinstance(result, View) else result if isinstance(result, list) else []
-
-    def _fused(self, node: Node, inputs: Sequence[View]) -> Sequence[View]:
-        (body,) = node.regions
-        views = dict(zip(body.params, inputs, strict=True))
-        members = [member for member in body if member.inputs]
-        name = "+".join(member.op.name for member in members)
-        anchor = next((m for m in members if m.op.fusion is Fusion.ANCHOR), None)
-        formula, operands = Formula.of(body, anchor.output if anchor else None)
-        results = [self._result(value) for value in node.outputs]
-        if anchor:
-            extras = [views[value].broadcast(anchor.output.shape) for value in operands[1:]]
-            epilogue = Epilogue(name, formula, extras, results)
-            self._lowering_of(anchor)(self, anchor, epilogue, *(views[x] for x in anchor.inputs))
-            return results
-        reduction = next((m for m in members if m.op.fusion is Fusion.REDUCTION), None)
-        domain = reduction.inputs[0].shape if reduction else results[0].shape
-        kernel = Loops(formula, reduction.attrs["axes"] if reduction else ())
-        launch_reductions(self, name, kernel, [views[x] for x in operands], results, domain)
-        return results
+    def launch_formula(
+        self,
+        name: str,
+        formula: Formula,
+        axes: tuple[int, ...],
+        reads: Sequence[View],
+        writes: Sequence[View],
+        domain: Shape,
+    ) -> None:
+        launch_reductions(self, name, Loops(formula, axes), reads, writes, domain)
 
     def launch_loops(
         self,
@@ -114,10 +67,10 @@ class CpuLowering(Lowering):
         writes = [view.broadcast(domain) for view in writes]
         self.launch(name, kernel, reads, writes, pointwise=reads, flops=flops)
 
-    def _result(self, value: Value) -> View:
+    def place_for(self, value: Value) -> View:
         padding = self._wanted_halo(value)
         if padding is None:
-            return self.place_for(value)
+            return super().place_for(value)
         whole, interior = self._with_halo(value.type, *padding)
         self._halos[interior, padding] = whole
         return interior
@@ -133,41 +86,6 @@ class CpuLowering(Lowering):
             wanted += filter(None, map(self._halo_of, readers))
         fixed = (pair for pair in wanted if not dims.symbols_of(pair[0] + pair[1]))
         return next((pair for pair in fixed if any(pair[0] + pair[1])), None)
-
-    def _with_halo(self, type_: TensorType, low: Shape, high: Shape) -> tuple[View, View]:
-        shape = tuple(map(dims.total, zip(low, type_.shape, high, strict=True)))
-        whole = interior = self.fresh(TensorType(type_.dtype, shape, type_.layout))
-        for axis, start in enumerate(low):
-            interior = interior.sliced(axis, start, type_.shape[axis])
-        return whole, interior
-
-    def padded(self, x: View, layout: Layout, filler: View, low: Shape, high: Shape) -> View:
-        if all(amount == 0 for amount in (*low, *high)):
-            return x
-        whole = self._halos.get((x, (low, high)))
-        if whole is None:
-            whole, interior = self._with_halo(x.type.with_layout(layout), low, high)
-            self.copy(x, interior, "pad")
-        rest = whole
-        for axis, size in enumerate(x.shape):
-            for start, count in (0, low[axis]), (low[axis] + size, high[axis]):
-                if count != 0:
-                    self.copy(filler, rest.sliced(axis, start, count), "pad")
-            rest = rest.sliced(axis, low[axis], size)
-        return whole
-
-    def contiguous(self, view: View) -> View:
-        """A row-major view. A weight is rearranged now, not at each run."""
-        read = reader_of(view)
-        if read is None or view.is_row_major:
-            return self.row_major(view)
-        return self.weight(Literal(view.dtype, fixed(view.shape), read))
-
-    def derived(self, key: Hashable, type_: TensorType, compute: Callable[[], Array]) -> View:
-        """A weight that is computed from others. It is stored once for each `key`."""
-        if key not in self._derived:
-            self._derived[key] = self.weight(Literal(type_.dtype, fixed(type_.shape), compute))
-        return self._derived[key]
 
     def panels(self, b: View, batch_rank: int, rows: Dim, times: Dim = 1) -> View:
         """The right side of a product of `rows` rows, from (batch..., depth..., columns) to
@@ -221,37 +139,6 @@ def is_cheap_to_stride(matrices: View, axis: int) -> bool:
     itemsize = matrices.dtype.itemsize
     is_small = dims.bounds(dims.product(matrices.shape[-2:]))[1] * itemsize <= CACHED_BYTES
     return is_small or max(map(abs, dims.bounds(matrices.strides[axis]))) * itemsize <= _NEAR_BYTES
-
-
-def uniform(numbers: Array) -> float | None:
-    """The one number in an array, if it has only one."""
-    is_uniform = numbers.size and (numbers == numbers.flat[0]).all()
-    return float(numbers.flat[0]) if is_uniform else None
-
-
-def fixed(shape: Shape) -> list[int]:
-    return [dims.evaluate(dim, {}) for dim in shape]
-
-
-def reader_of(view: View) -> Callable[[], Array] | None:
-    """How to get the elements of a view of a weight, unless it repeats them."""
-    literal = view.buffer.literal
-    if literal is None or view.symbols or dims.typical(view.size) > literal.size:
-        return None
-    strides = [stride * view.dtype.itemsize for stride in fixed(view.strides)]
-
-    def read() -> Array:
-        elements = np.ascontiguousarray(literal.read()).ravel()[view.fixed_offset :]
-        bits = elements.view(f"u{view.dtype.itemsize}")
-        return np.lib.stride_tricks.as_strided(bits, fixed(view.shape), strides).view(view.dtype)
-
-    return read
-
-
-def elements_of(weight: View) -> Array:
-    """Those of a whole constant."""
-    assert weight.buffer.literal is not None
-    return weight.buffer.literal.read()
 
 
 def in_panels(matrices: Array, shape: Sequence[int]) -> Array:

@@ -16,7 +16,8 @@ from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.packing_product import PackingProduct
 from sorus.backends.cpu.kernels.thin_product import ThinProduct
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_cheap_to_stride
+from sorus.backends.cpu.lowering import CpuLowering, is_cheap_to_stride
+from sorus.backends.lowering import Epilogue, flops_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32, f64

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 from sorus.backends.cpu.anchors import Product, contract
 from sorus.backends.cpu.kernels.indexing import is_dense
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue
+from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.lowering import Epilogue
 from sorus.ir import dims
 from sorus.ir.dtypes import f32
 from sorus.ir.types import CHANNEL_BLOCK, Layout

@@ -1,11 +1,6 @@
-"""The table of CPU kernels: which dtypes and layouts each takes, and how a node is launched on it.
-
-Elementwise operations and reductions have no rows, since `Loops` takes every dtype and layout.
-"""
+"""The table of CPU kernels: which dtypes and layouts each takes, and how it is launched."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 from sorus import primitives as P
 from sorus.backends.cpu import convolution, filter_gradients, integer_products, pooling, weight_only
@@ -16,14 +11,15 @@ from sorus.backends.cpu.kernels.nonzero import Nonzero
 from sorus.backends.cpu.kernels.ordering import Argsort, Cumulative, SearchSorted
 from sorus.backends.cpu.kernels.simple import Assert, Iota, StoreSizes
 from sorus.backends.cpu.lookups import keeps_channels, launch_blend, launch_gather, launch_scatter
-from sorus.backends.cpu.lowering import CpuLowering, Padding
+from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.matmul import launch_matmul
 from sorus.backends.cpu.windows import padding_of
-from sorus.errors import UnsupportedError
+from sorus.backends.lowering import Padding
+from sorus.backends.selection import Row, Table, launch_bitcast, launch_concat, launch_pad
 from sorus.ir import dims
-from sorus.ir.dtypes import ALL, BY_SHORT_NAME, INTEGERS, DTypes, f32, f64
+from sorus.ir.dtypes import ALL, INTEGERS, f32, f64
 from sorus.ir.graph import Node
-from sorus.ir.primitive import Fusion, Primitive
+from sorus.ir.primitive import Primitive
 from sorus.ir.types import CHANNEL_BLOCK, Layout
 from sorus.passes.layout import FLOWS_THROUGH, LayoutRule
 from sorus.schedule.views import View
@@ -31,24 +27,9 @@ from sorus.schedule.views import View
 _WIDE_FLOATS = frozenset({f32, f64})
 
 
-class Row(NamedTuple):
-    dtypes: DTypes
-    layouts: LayoutRule
-    launch: Callable[..., View | list[View] | None]
-    applies: Callable[[Node], bool] = lambda node: True
-    #: The padding that it needs around its first input, which a producer can leave room for.
-    halo: Callable[[Node], Padding | None] = lambda node: None
-
-
 def _nonzero(lowering: CpuLowering, node: Node, mask: View) -> View:
     result = lowering.fresh(node.output.type)
     lowering.launch("nonzero", Nonzero(), [mask], [result])
-    return result
-
-
-def _bitcast(lowering: CpuLowering, node: Node, x: View) -> View:
-    result, bits = lowering.fresh(node.output.type), BY_SHORT_NAME[f"u{8 * x.dtype.itemsize}"]
-    lowering.copy(replace(x, dtype=bits), replace(result, dtype=bits), "bitcast")
     return result
 
 
@@ -67,22 +48,6 @@ def _searchsorted(lowering: CpuLowering, node: Node, table: View, x: View) -> Vi
     reads = [lowering.reshaped(view, (rows, view.shape[-1])) for view in (table, x)]
     lowering.launch("searchsorted", SearchSorted(node.attrs["right"]), reads, [result])
     return result
-
-
-def _concat(lowering: CpuLowering, node: Node, *parts: View) -> View:
-    axis, result = node.attrs["axis"], lowering.placement.of_join(node)
-    start: dims.Dim = 0
-    for part in parts:
-        place = result.sliced(axis, start, part.shape[axis])
-        # The other sizes were checked to be equal, though they may be spelled differently.
-        if part != place:
-            lowering.copy(replace(part, shape=place.shape), place, "concat")
-        start += part.shape[axis]
-    return result
-
-
-def _pad(lowering: CpuLowering, node: Node, x: View, filler: View) -> View:
-    return lowering.padded(x, node.output.type.layout, filler, **node.attrs)
 
 
 def _generated(kernel: Callable[[Node], Iota | Nonce | StoreSizes]) -> Callable[..., View]:
@@ -144,7 +109,6 @@ def _convolution_rows(
     ]
 
 
-#: The first row that takes a node's dtype, and applies to it, wins.
 KERNELS: dict[Primitive, list[Row]] = {
     P.matmul: [Row(_WIDE_FLOATS | INTEGERS, LayoutRule(_STRIDED), launch_matmul)],
     P.integer_matmul: [Row(INTEGERS, LayoutRule(_STRIDED), integer_products.launch_matmul)],
@@ -174,14 +138,14 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.argsort: [Row(ALL, _PLAIN, _along_axis(lambda node: Argsort()))],
     P.searchsorted: [Row(ALL, _PLAIN, _searchsorted)],
     P.concat: [
-        Row(ALL, FLOWS_THROUGH, _concat, _keeps_blocks_whole),
-        Row(ALL, LayoutRule(_STRIDED, ()), _concat),
+        Row(ALL, FLOWS_THROUGH, launch_concat, _keeps_blocks_whole),
+        Row(ALL, LayoutRule(_STRIDED, ()), launch_concat),
     ],
     P.pad: [
-        Row(ALL, FLOWS_THROUGH, _pad, _keeps_blocks_whole),
-        Row(ALL, LayoutRule(_STRIDED, ()), _pad),
+        Row(ALL, FLOWS_THROUGH, launch_pad, _keeps_blocks_whole),
+        Row(ALL, LayoutRule(_STRIDED, ()), launch_pad),
     ],
-    P.bitcast: [Row(ALL, _PLAIN, _bitcast)],
+    P.bitcast: [Row(ALL, _PLAIN, launch_bitcast)],
     P.nonzero: [Row(ALL, _PLAIN, _nonzero)],
     P.iota: [Row(ALL, _PLAIN, _generated(lambda node: Iota()))],
     P.nonce: [Row(ALL, _PLAIN, _generated(lambda node: Nonce(node.attrs["counted"])))],
@@ -190,31 +154,4 @@ KERNELS: dict[Primitive, list[Row]] = {
 }
 
 
-def _row(node: Node) -> Row | None:
-    dtype = (*node.outputs, *node.inputs)[0].dtype
-    rows = [Row(ALL, _PLAIN, _foreign)] if node.op.kernel else KERNELS.get(node.op, [])
-    return next((row for row in rows if dtype in row.dtypes and row.applies(node)), None)
-
-
-def has_kernel(node: Node) -> bool:
-    if node.op.fusion in (Fusion.ELEMENTWISE, Fusion.REDUCTION) or CpuLowering.handles(node.op):
-        return True
-    return _row(node) is not None
-
-
-def layouts_of(node: Node) -> LayoutRule:
-    row = _row(node) if node.op in KERNELS else None
-    return row.layouts if row else _PLAIN
-
-
-def halo_of(node: Node) -> Padding | None:
-    row = _row(node) if node.op in KERNELS else None
-    return row.halo(node) if row else None
-
-
-def launcher_of(node: Node) -> Callable[..., object]:
-    row = _row(node) if node.op in KERNELS or node.op.kernel else None
-    if row is None:
-        types = ", ".join(str(value.type) for value in node.inputs)
-        raise UnsupportedError(node.blame(f"no CPU kernel computes {node.op.name}({types})"))
-    return row.launch
+TABLE = Table("CPU", KERNELS, foreign=Row(ALL, _PLAIN, _foreign))

@@ -8,17 +8,9 @@ import numpy as np
 from sorus.backends.cpu.anchors import contract
 from sorus.backends.cpu.kernels.tiles import panel_width
 from sorus.backends.cpu.kernels.weight_only import Coding, WeightOnlyContraction
-from sorus.backends.cpu.lowering import (
-    CpuLowering,
-    Epilogue,
-    elements_of,
-    fixed,
-    flops_of,
-    in_panels,
-    is_weight,
-    uniform,
-)
+from sorus.backends.cpu.lowering import CpuLowering, in_panels
 from sorus.backends.cpu.matmul import as_product
+from sorus.backends.lowering import Epilogue, elements_of, fixed, flops_of, is_weight, uniform
 from sorus.ir.dtypes import Array, DType, extremes, f32, i8, u8
 from sorus.ir.graph import Node
 from sorus.ir.types import TensorType

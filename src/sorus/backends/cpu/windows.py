@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sorus.backends.cpu.anchors import reduce_last_axes
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, Padding
+from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.lowering import Epilogue, Padding
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.graph import Node

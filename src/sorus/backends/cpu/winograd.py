@@ -17,8 +17,9 @@ from sorus.backends.cpu.kernels.winograd import (
     point_stride,
 )
 from sorus.backends.cpu.kernels.winograd_transforms import POINTS, TAPS, TILE, WINDOW
-from sorus.backends.cpu.lowering import CpuLowering, Epilogue, flops_of, is_weight
+from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.windows import channels_last, window_of
+from sorus.backends.lowering import Epilogue, flops_of, is_weight
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32
