@@ -61,13 +61,21 @@ def jit(
     the arguments that `static_argnames` names are compile-time constants.
     """
     loading.check_device(device)
-    count = loading.thread_count(threads)
+    decorate = decorator(variants.CPU, loading.thread_count(threads), static_argnames)
+    return decorate if fn is None else decorate(fn)
+
+
+def decorator(
+    engine: variants.Engine, threads: int | None, static_argnames: str | Iterable[str]
+) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     static = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
-    if fn is None:
-        return functools.partial(jit, threads=threads, device=device, static_argnames=static)
-    check_callable(fn, "jit")
-    _check_names(fn, static)
-    return _wrapped(fn, fn, _Dispatcher(count, static))
+
+    def decorate(fn: Callable[_P, _R]) -> Callable[_P, _R]:
+        check_callable(fn, "jit")
+        _check_names(fn, static)
+        return _wrapped(fn, fn, _Dispatcher(threads, static, engine))
+
+    return decorate
 
 
 def check_callable(fn: object, user: str) -> None:
@@ -95,7 +103,7 @@ def compiled(target: functools.partial[_R], like: Any) -> Callable[..., _R]:
 
 @functools.lru_cache(_MOST_SHARED)
 def shared_dispatcher(key: Hashable) -> _Dispatcher:
-    return _Dispatcher(None, ())
+    return _Dispatcher(None, (), variants.CPU)
 
 
 def _code_of(x: Any) -> Hashable:
@@ -124,9 +132,11 @@ def _wrapped(target: Callable[..., _R], like: Any, dispatcher: _Dispatcher) -> C
 
 
 class _Dispatcher:
-    def __init__(self, threads: int | None, static: tuple[str, ...]) -> None:
-        self.threads, self.static = threads, static
-        self.history = History()
+    def __init__(
+        self, threads: int | None, static: tuple[str, ...], engine: variants.Engine
+    ) -> None:
+        self.threads, self.static, self.engine = threads, static, engine
+        self.history = History(engine.fixes_sizes)
         #: By the number of their compile. It is replaced, never changed, so calls need no lock.
         self.variants: dict[int, variants.Variant] = {}
         self.latest: variants.Variant = lambda target, args, kwargs: MISS
@@ -156,7 +166,7 @@ class _Dispatcher:
 
     def _compile(self, traced: tracing.Traced, like: Any) -> variants.Variant:
         threads, number = loading.thread_count(self.threads), self.history.compiles
-        variant = self.latest = variants.build(traced, threads, earlier=self.variants)
+        variant = self.latest = variants.build(traced, threads, self.engine, self.variants)
         kept = {n: old for n, old in self.variants.items() if n > number - _MOST_VARIANTS}
         self.variants = {**kept, number: variant}
         self.history.compiles += 1

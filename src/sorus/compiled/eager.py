@@ -34,7 +34,8 @@ def operation(function: Callable[_P, _R]) -> Callable[_P, _R]:
         try:
             static = [*names, *kwargs.keys()]
             traced = tracing.trace(function, function, args, kwargs, History(), static)
-            result: _R = variants.build(traced, 1, interpreted)(function, args, kwargs)
+            engine = variants.Engine(interpreted)
+            result: _R = variants.build(traced, 1, engine)(function, args, kwargs)
         except SorusError as error:
             raise blamed(type(error), str(error)) from None
         return result

@@ -1,7 +1,7 @@
 """Trees as optimizers and checkpoints see them: leaves with names such as `layers.0.weight`."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +72,14 @@ def unwritable(values: Mapping[str, Any]) -> list[str]:
         if (x.base is not None or y.base is not None) and np.shares_memory(x, y):
             problems.append(f"{a} and {b} overlap, but are not the same array")
     return problems
+
+
+def replace_arrays(tree: Any, function: Callable[[Any], Any]) -> Any:
+    """Put `function(array)` in the place of each array, and keep ties. Returns the tree."""
+    arrays = {name: x for name, (x, _, _) in named_leaves(tree).items() if is_array(x)}
+    for names in ties(arrays).values():
+        arrays.update(dict.fromkeys(names, function(arrays[names[0]])))
+    return assign(tree, arrays)
 
 
 def assign(tree: Any, new: Mapping[str, Any], keys: tuple[str, ...] = ()) -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from sorus import loading
 from sorus.errors import InputError
 from sorus.executable.interface import Form
+from sorus.executable.resident import Resident
 from sorus.frontends.python.tracing import Stopped, Traced
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Module
@@ -32,17 +33,32 @@ def load(
     return loading.load_traced(module, threads).entry(inputs, outputs, callbacks)
 
 
+class Engine(NamedTuple):
+    """Where a function runs. By default that is this process's CPUs."""
+
+    #: In place of the function `load`.
+    loader: Callable[..., Entry] | None = None
+    #: The arrays that its entries take besides NumPy's. An entry declines one that it was not
+    #: compiled for, and one that is written and also passed in another place.
+    residents: tuple[type[Resident], ...] = ()
+    #: Whether each shape gets a compile of its own.
+    fixes_sizes: bool = False
+
+
+CPU = Engine()
+
+
 def build(
-    traced: Traced,
-    threads: int,
-    loader: Callable[..., Entry] | None = None,
-    earlier: Mapping[int, Variant] | None = None,
+    traced: Traced, threads: int, engine: Engine = CPU, earlier: Mapping[int, Variant] | None = None
 ) -> Variant:
     """`earlier` has the function's other variants, by the number of their compile."""
     guard, inputs, module = traced.mirror.guard, traced.mirror.inputs.all, traced.module
-    forms = [entry.tracer.form for entry in inputs]
+    for source, _, _, x in inputs:
+        if x is not None and not isinstance(x, engine.residents):
+            raise InputError(f"{source.path} is a {type(x).__name__}, and {x._advice}")
+    forms, loader = [entry.tracer.form for entry in inputs], engine.loader or load
     adapter = _Adapter(module, traced.must_be_row_major())
-    adapter.entry = (loader or load)(module, forms, traced.output_forms, traced.callbacks, threads)
+    adapter.entry = loader(module, forms, traced.output_forms, traced.callbacks, threads)
     guard.namespace.update(entry=adapter.entry, adapter=adapter, Stopped=Stopped)
     listed = ", ".join(entry.source.code for entry in inputs)
     lines = [
@@ -85,16 +101,17 @@ class _Adapter:
         arrays = {i: x for i, x in enumerate(inputs) if type(x) is np.ndarray}
         if not all(_fits(x, self.types[i]) for i, x in arrays.items()):
             return None
-        if any(type(inputs[i]) is not np.ndarray for i in self.written):
+        if not all(i in arrays or isinstance(inputs[i], Resident) for i in self.written):
             return None
-        for i, j in itertools.product(self.written, arrays):
+        written = self.written & arrays.keys()
+        for i, j in itertools.product(written, arrays):
             if i != j and arrays[i] is arrays[j]:
                 return None
         self._check_writes(arrays)
         copies = {i: self._copy(i, x) for i, x in arrays.items() if self._needs_copy(i, x)}
         results = self.entry(*(copies.get(i, x) for i, x in enumerate(inputs))) if copies else None
         if results is not None:
-            for i in self.written:
+            for i in written:
                 arrays[i][...] = copies[i]
         return results
 
@@ -112,7 +129,7 @@ class _Adapter:
         return np.array(x, self.types[position].dtype, order="C")
 
     def _check_writes(self, arrays: dict[int, Array]) -> None:
-        for i in self.written:
+        for i in self.written & arrays.keys():
             x, name = arrays[i], self.names[i]
             if not x.flags.writeable:
                 raise InputError(f"the function writes to {name}, which is read-only")

@@ -114,7 +114,7 @@ class Module:
 
 
 def _described(x: Any) -> str:
-    return f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) else repr(x)
+    return f"{x.dtype}{list(x.shape)}" if trees.is_array(x) else repr(x)
 
 
 def _children(tree: Any) -> list[Module]:

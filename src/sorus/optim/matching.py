@@ -6,6 +6,7 @@ import numpy as np
 
 from sorus.compiled import trees
 from sorus.compiled.intrinsics import require
+from sorus.executable.resident import dtype_of
 
 
 class Parameter(NamedTuple):
@@ -19,7 +20,7 @@ class Parameter(NamedTuple):
 def parameters_of(model: Any) -> dict[str, Parameter]:
     values, found = trees.named_parameters(model), {}
     for name, names in trees.ties(values).items():
-        dtype = np.promote_types(np.asarray(values[name]).dtype, np.float32)
+        dtype = np.promote_types(dtype_of(values[name]), np.float32)
         found[name] = Parameter(values[name], names, dtype)
     return found
 

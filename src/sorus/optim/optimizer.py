@@ -15,6 +15,7 @@ import numpy as np
 
 from sorus.compiled import trees
 from sorus.compiled.intrinsics import require
+from sorus.executable.resident import dtype_of, zeros_beside
 from sorus.optim import matching, scaling
 from sorus.optim.matching import Parameter
 from sorus.optim.scaling import LossScale
@@ -79,11 +80,11 @@ class Optimizer(abc.ABC):
 
     def _new_state(self, parameter: Parameter, moments: tuple[str, ...]) -> Arrays:
         names = list(moments)
-        if np.asarray(parameter.value).dtype != parameter.dtype:
+        if dtype_of(parameter.value) != parameter.dtype:
             names.append("rounding_error")
         if self._accumulate > 1:
             names.append("grad_sum")
-        return {name: np.zeros(np.shape(parameter.value), parameter.dtype) for name in names}
+        return {name: zeros_beside(parameter.value, parameter.dtype) for name in names}
 
     @property
     def lr(self) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 from sorus import primitives as P
 from sorus.errors import TypingError
 from sorus.executable.interface import Form
+from sorus.executable.resident import Resident
 from sorus.frontends.python.choices import Retrace
 from sorus.frontends.python.trace import Region, blamed, current, ops, origin, unsupported
 from sorus.ir import core
@@ -263,7 +264,9 @@ def form_of(x: object) -> Form | None:
         return Form.ARRAY
     if isinstance(x, np.generic):
         return Form.SCALAR if x.dtype.kind in "biuf" or x.dtype.name == "bfloat16" else None
-    return Form.PYTHON if type(x) in (bool, int, float) else None
+    if type(x) in (bool, int, float):
+        return Form.PYTHON
+    return Form.ARRAY if isinstance(x, Resident) else None
 
 
 def as_tracer(x: Any) -> Tracer:

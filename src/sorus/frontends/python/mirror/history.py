@@ -9,7 +9,9 @@ from sorus.frontends.python.flow.templates import same_constant
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, fixes_sizes: bool = False) -> None:
+        #: Whether each shape gets a compile of its own.
+        self.fixes_sizes = fixes_sizes
         self.compiles = 0
         self._seen: dict[Hashable, dict[int, Any]] = defaultdict(dict)
 

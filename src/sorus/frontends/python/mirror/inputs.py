@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sorus.executable.interface import Form
+from sorus.executable.resident import Resident
 from sorus.frontends.python.mirror.guard import Guard, Source
 from sorus.frontends.python.mirror.history import History
 from sorus.frontends.python.trace import Trace
@@ -22,6 +23,8 @@ class Input(NamedTuple):
     source: Source
     tracer: Tracer
     parameter: Value
+    #: The array that was there while tracing, if it was no NumPy array.
+    resident: Resident | None = None
 
 
 class Inputs:
@@ -35,6 +38,8 @@ class Inputs:
     def array(self, x: Any, source: Source) -> Tracer:
         shape = [self._size(f"{source.path}.shape[{i}]", n, x.ndim) for i, n in enumerate(x.shape)]
         tracer = self._add(source, Form.ARRAY, supported_dtype(x.dtype), tuple(shape))
+        if isinstance(x, Resident):
+            self.all[-1] = self.all[-1]._replace(resident=x)
         self.trace.input_cells.add(tracer.cell)
         for axis, dim in enumerate(shape):
             if not isinstance(dim, int) and self.predecessor is None:
@@ -71,7 +76,8 @@ class Inputs:
         return Tracer(Cell(value, main), Form.PYTHON)
 
     def _size(self, path: str, size: int, rank: int) -> Dim:
-        if not self.history.has_changed((path, rank), size) or path in self.trace.choices.fixed:
+        varies = self.history.has_changed((path, rank), size) and not self.history.fixes_sizes
+        if not varies or path in self.trace.choices.fixed:
             return size
         name = self._symbols.setdefault(self.history.course((path, rank)), f"n{len(self._symbols)}")
         self.trace.size_paths.setdefault(name, []).append(path)

@@ -1,0 +1,52 @@
+"""Arrays whose elements lie outside NumPy's memory: on a GPU, or spread over ranks."""
+
+import abc
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+class Resident(abc.ABC):
+    """A function that is compiled for its place sees it as an array, and writes it in place."""
+
+    #: Completes "x is a SomeArray, and ...", for a function that was compiled for another place.
+    _advice: ClassVar[str]
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abc.abstractmethod
+    def numpy(self) -> NDArray[Any]:
+        """A copy of all the elements."""
+
+    @abc.abstractmethod
+    def __setitem__(self, index: Any, values: Any) -> None:
+        """Replace all the elements. The index must be `...`."""
+
+    @abc.abstractmethod
+    def _zeros(self, dtype: DTypeLike) -> Self:
+        """Zeros of the same shape, in the same place."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    """Of an array or a number, wherever it is."""
+    return x.dtype if isinstance(x, Resident) else np.asarray(x).dtype
+
+
+def zeros_beside(x: Any, dtype: DTypeLike) -> Any:
+    """Zeros of the shape of an array or a number, in the same place."""
+    return x._zeros(dtype) if isinstance(x, Resident) else np.zeros(np.shape(x), dtype)
