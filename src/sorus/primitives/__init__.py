@@ -4,6 +4,15 @@ from sorus.ir.core import bind_size, constant, require, sizes
 from sorus.primitives.attention import attention, attention_gradient
 from sorus.primitives.bits import bitcast
 from sorus.primitives.blending import blend
+from sorus.primitives.collectives import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    broadcast_from,
+    receive,
+    reduce_scatter,
+    send,
+)
 from sorus.primitives.contraction import matmul
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
 from sorus.primitives.convolution import conv, conv_filters, conv_transpose
@@ -83,13 +92,16 @@ from sorus.primitives.ordering import argsort, cumulative, searchsorted
 from sorus.primitives.pooling import pool, unpool
 from sorus.primitives.quantization import dequantize, quantize
 from sorus.primitives.reduction import reduce_max, reduce_min, reduce_prod, reduce_sum
-from sorus.primitives.strided import strided
 from sorus.primitives.stash import stash, unstash
+from sorus.primitives.strided import strided
 
 __all__ = [
     "Ops",
     "abs_",
     "add",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
     "and_",
     "argsort",
     "assert_",
@@ -102,6 +114,7 @@ __all__ = [
     "blend",
     "box_muller",
     "broadcast",
+    "broadcast_from",
     "call",
     "cast",
     "cbrt",
@@ -161,10 +174,12 @@ __all__ = [
     "pool",
     "pow_",
     "quantize",
+    "receive",
     "reduce_max",
     "reduce_mean",
     "reduce_min",
     "reduce_prod",
+    "reduce_scatter",
     "reduce_sum",
     "relu",
     "remainder",
@@ -173,6 +188,7 @@ __all__ = [
     "rint",
     "scatter",
     "searchsorted",
+    "send",
     "shift_left",
     "shift_right",
     "sigmoid",

@@ -1,0 +1,1 @@
+"""Kernels in Triton for NVIDIA GPUs, and the plan that launches them."""

@@ -1,0 +1,1 @@
+"""Descriptions of kernels, each of which writes its Triton source."""

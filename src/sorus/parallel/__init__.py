@@ -1,0 +1,3 @@
+"""Training on several ranks of an MPI job."""
+
+__all__: list[str] = []

@@ -1,0 +1,145 @@
+"""What passes between ranks. Each rank runs a program of its own, which knows its place.
+
+A `group` lists ranks of the job, and `member` is this rank's position in it. All members state a
+group's collectives in the same order. Blocks may differ in size: `sizes` has one for each member.
+"""
+
+import functools
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import numpy as np
+
+from sorus.ir import dims
+from sorus.ir.dims import Shape
+from sorus.ir.dtypes import Array, DType, accumulator
+from sorus.ir.primitive import Checks, Effect, Primitive
+from sorus.ir.types import TensorType
+from sorus.primitives.shapes import check_axes, with_size
+
+Group = tuple[int, ...]
+
+COMBINERS = {"sum": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
+
+
+class Peers(Protocol):
+    """What the references are written with."""
+
+    def exchange(self, x: Array, group: Group) -> list[Array]:
+        """What each member gave."""
+
+    def send(self, x: Array, peer: int, tag: int) -> None: ...
+
+    def receive(self, peer: int, tag: int) -> Array: ...
+
+
+PEERS: ContextVar[Peers] = ContextVar("peers")
+
+
+def _collective(name: str, type_rule: Any, reference: Any, *attrs: str) -> Primitive:
+    return Primitive(name, ("x",), type_rule, reference, attrs=attrs, effect=Effect.ORDERED)
+
+
+def _same_type(checks: Checks, x: TensorType, **_: Any) -> TensorType:
+    return TensorType(x.dtype, x.shape)
+
+
+def _joined_type(
+    checks: Checks, x: TensorType, *, axis: int, sizes: Shape, member: int, **_: Any
+) -> TensorType:
+    check_axes(checks, [axis], x.rank)
+    checks.equal(x.shape[axis], sizes[member], "this rank's block must have size ", sizes[member])
+    return TensorType(x.dtype, with_size(x.shape, axis, dims.total(sizes)))
+
+
+def _block_type(
+    checks: Checks, x: TensorType, *, axis: int, sizes: Shape, member: int, **_: Any
+) -> TensorType:
+    check_axes(checks, [axis], x.rank)
+    checks.equal(x.shape[axis], dims.total(sizes), "the blocks must add up to ", x.shape[axis])
+    return TensorType(x.dtype, with_size(x.shape, axis, sizes[member]))
+
+
+def _block(x: Array, axis: int, sizes: tuple[int, ...], member: int) -> Array:
+    return np.split(x, np.cumsum(sizes), axis)[member]
+
+
+def _all_reduce(x: Array, *, op: str, group: Group) -> Array:
+    parts = (part.astype(accumulator(x.dtype)) for part in PEERS.get().exchange(x, group))
+    return np.asarray(functools.reduce(COMBINERS[op], parts), x.dtype)
+
+
+#: The elements of all members, combined by one of `COMBINERS`. Each gets the same bits.
+all_reduce = _collective("all_reduce", _same_type, _all_reduce, "op", "group")
+
+#: This member's block of `all_reduce`.
+reduce_scatter = _collective(
+    "reduce_scatter",
+    _block_type,
+    lambda x, *, op, group, **block: _block(_all_reduce(x, op=op, group=group), **block),
+    *("op", "axis", "sizes", "group", "member"),
+)
+
+#: The blocks of all members, joined along `axis`.
+all_gather = _collective(
+    "all_gather",
+    _joined_type,
+    lambda x, *, axis, group, **_: np.concatenate(PEERS.get().exchange(x, group), axis),
+    *("axis", "sizes", "group", "member"),
+)
+
+
+def _all_to_all_type(
+    checks: Checks, x: TensorType, *, join_axis: int, join_sizes: Shape, **block: Any
+) -> TensorType:
+    checks.that(join_axis != block["axis"], "the two axes must differ")
+    part = _block_type(checks, x, **block)
+    return _joined_type(checks, part, axis=join_axis, sizes=join_sizes, member=block["member"])
+
+
+def _all_to_all(
+    x: Array, *, join_axis: int, join_sizes: Shape, group: Group, **block: Any
+) -> Array:
+    return _block(np.concatenate(PEERS.get().exchange(x, group), join_axis), **block)
+
+
+#: This member's block along `axis`, of the blocks of all members joined along `join_axis`.
+all_to_all = _collective(
+    "all_to_all",
+    _all_to_all_type,
+    _all_to_all,
+    *("axis", "sizes", "join_axis", "join_sizes", "group", "member"),
+)
+
+#: What the member `root` gave.
+broadcast_from = _collective(
+    "broadcast_from",
+    _same_type,
+    lambda x, *, root, group, member: PEERS.get().exchange(x, group)[root],
+    *("root", "group", "member"),
+)
+
+
+def _send(x: Array, *, peer: int, tag: int) -> tuple[()]:
+    PEERS.get().send(x, peer, tag)
+    return ()
+
+
+#: It never waits for the rank `peer`, so two ranks may each send before they receive.
+send = _collective("send", lambda checks, x, **_: (), _send, "peer", "tag")
+
+
+def _receive_type(checks: Checks, *, dtype: DType, shape: Shape, **_: Any) -> TensorType:
+    checks.shape(shape)
+    return TensorType(dtype, shape)
+
+
+#: The earliest of what the rank `peer` has sent with this tag.
+receive = Primitive(
+    "receive",
+    (),
+    _receive_type,
+    lambda *, peer, tag, **_: PEERS.get().receive(peer, tag),
+    attrs=("peer", "tag", "dtype", "shape"),
+    effect=Effect.ORDERED,
+)

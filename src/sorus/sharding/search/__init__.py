@@ -1,0 +1,1 @@
+"""The search for a plan, as a problem in numbers alone."""
