@@ -40,13 +40,3 @@ class Resident(abc.ABC):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
-
-
-def dtype_of(x: Any) -> np.dtype[Any]:
-    """Of an array or a number, wherever it is."""
-    return x.dtype if isinstance(x, Resident) else np.asarray(x).dtype
-
-
-def zeros_beside(x: Any, dtype: DTypeLike) -> Any:
-    """Zeros of the shape of an array or a number, in the same place."""
-    return x._zeros(dtype) if isinstance(x, Resident) else np.zeros(np.shape(x), dtype)

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sorus.compiled import trees
 from sorus.compiled.intrinsics import require
-from sorus.executable.resident import dtype_of
+from sorus.executable.resident import Resident
 
 
 class Parameter(NamedTuple):
@@ -15,6 +16,16 @@ class Parameter(NamedTuple):
     names: list[str]
     #: What its update is computed in.
     dtype: np.dtype[Any]
+
+
+def dtype_of(x: Any) -> np.dtype[Any]:
+    """Of an array or a number, wherever it is."""
+    return x.dtype if isinstance(x, Resident) else np.asarray(x).dtype
+
+
+def zeros_beside(x: Any, dtype: DTypeLike) -> Any:
+    """Zeros of the shape of an array or a number, in the same place."""
+    return x._zeros(dtype) if isinstance(x, Resident) else np.zeros(np.shape(x), dtype)
 
 
 def parameters_of(model: Any) -> dict[str, Parameter]:

@@ -15,9 +15,8 @@ import numpy as np
 
 from sorus.compiled import trees
 from sorus.compiled.intrinsics import require
-from sorus.executable.resident import dtype_of, zeros_beside
 from sorus.optim import matching, scaling
-from sorus.optim.matching import Parameter
+from sorus.optim.matching import Parameter, dtype_of, zeros_beside
 from sorus.optim.scaling import LossScale
 from sorus.optim.schedules import Schedule
 from sorus.optim.settings import count, number
