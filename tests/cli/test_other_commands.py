@@ -75,9 +75,9 @@ def test_profile_counts_the_arithmetic():
     assert sum(cost.flops or 0 for cost in costs) == 2 * 5 * 8 * 16
 
 
-def test_race_alternates_and_divides_the_right_way(monkeypatch):
+def test_race_alternates_and_divides_the_right_way():
     clock, order = [0.0], []
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+    pace = timing.Pace(block_seconds=0.5, pause_seconds=0, clock=lambda: clock[0])
 
     def taking(seconds):
         def call():
@@ -86,7 +86,7 @@ def test_race_alternates_and_divides_the_right_way(monkeypatch):
 
         return call
 
-    slower, faster = timing.race(taking(2), [taking(6), taking(1)], rounds=2)
+    slower, faster = timing.race(taking(2), [taking(6), taking(1)], rounds=2, pace=pace)
     assert order == [2, 6, 1, 2, 6, 1]
     assert (slower.seconds, slower.rival_seconds, slower.speedup, faster.speedup) == (2, 6, 3, 0.5)
 

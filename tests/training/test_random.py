@@ -23,6 +23,7 @@ from sorus.random import Generator
     ],
 )
 def test_threefry_gives_the_published_answers(key, counter, expected):
+    """The three `threefry2x32 20` lines of Random123's kat_vectors."""
     words = [np.array(x, np.uint32) for x in (*key, *counter)]
     assert tuple(P.threefry.reference(*words, word=word) for word in (0, 1)) == expected
 

@@ -18,9 +18,10 @@ from sorus.compiled.dispatch import check_callable
 from sorus.compiled.eager import operation
 from sorus.errors import InputError, SorusError, TypingError, UnsupportedError
 from sorus.executable.interface import Form
+from sorus.frontends.blame import place
 from sorus.frontends.python.known import concrete
 from sorus.frontends.python.library.operands import as_dtype, as_shape, operand
-from sorus.frontends.python.trace import blamed, ops, place
+from sorus.frontends.python.trace import blamed, ops
 from sorus.frontends.python.tracer import Tracer, array, array_or_scalar
 from sorus.frontends.python.transforming.gradients import as_cotangent
 from sorus.frontends.python.transforming.splicing import spliced

@@ -42,7 +42,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
-            return program.run_decompositions(decompositions.for_exported())
+            lowered: ExportedProgram = program.run_decompositions(decompositions.for_exported())
+            return lowered
     except Exception as error:
         raise ModelError(f"PyTorch can't lower the program to core ATen: {error}") from error
 

@@ -33,7 +33,7 @@ def name_of(target: Any) -> str:
     if isinstance(target, torch._ops.OpOverload):
         return str(target).replace(".", "::", 1)
     if isinstance(target, torch._ops.HigherOrderOperator):
-        return f"higher_order::{target.name()}.default"
+        return f"higher_order::{target.__name__}.default"
     return f"python::{getattr(target, '__name__', target)}.default"
 
 

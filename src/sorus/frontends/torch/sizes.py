@@ -6,6 +6,7 @@ and is used wherever it can be translated. Any other stands for the size that So
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -26,8 +27,8 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = {
     "Mul": lambda *factors: dims.product(factors),
     "FloorDiv": dims.floordiv,
     "CleanDiv": dims.floordiv,
-    "Mod": lambda x, y: x % y,
-    "PythonMod": lambda x, y: x % y,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
     "Max": dims.maximum,
     "Min": dims.minimum,
 }

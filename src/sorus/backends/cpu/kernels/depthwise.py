@@ -49,7 +49,7 @@ class Depthwise(Kernel):
         (x, taps, *extras), size, width = reads, call.size, CHANNEL_BLOCK
         last = writes[0].rank - 2
         rows = spans_of(axes_of([x, *extras, *writes], range(last)), size)
-        along = Span.of(*axes_of([x, *extras, *writes], [last]), size)
+        along = Span.of(axes_of([x, *extras, *writes], [last])[0], size)
         channels, lanes = size(x.shape[-1]), kl.target().lanes(x.dtype)
         epilogue = TileEpilogue(call, self.epilogue, extras, writes, width)
         sums, window = kl.stack(x.dtype, _PIECE * width), _Window(call, x, taps, last)

@@ -83,7 +83,10 @@ def logsumexp(ops: NodeOps, x: Value, dim: Dims, keepdim: bool) -> Value:
 
 
 def _define_running(name: str, reduction: str) -> None:
-    converts(name)(lambda ops, x, dim: running(ops, *ops.along(ops.value(x), dim), reduction))
+    @converts(name)
+    def accumulated(ops: NodeOps, x: Value, dim: int) -> Value:
+        x, axis = ops.along(ops.value(x), dim)
+        return running(ops, x, axis, reduction)
 
 
 _define_running("cumsum", "sum")

@@ -150,7 +150,9 @@ def _define_pooling(rank: int) -> None:
 
     converts(f"avg_pool{rank}d_backward", fixed=_GEOMETRY)(backward_of(average_pool))
     converts(f"_adaptive_avg_pool{rank}d_backward")(backward_of(adaptive_average))
-    converts(f"adaptive_max_pool{rank}d_backward")(lambda *operands: _spread(*operands, rank))
+    converts(f"adaptive_max_pool{rank}d_backward")(
+        lambda ops, g, x, places: _spread(ops, g, x, places, rank)
+    )
 
 
 _define_pooling(2)
