@@ -68,10 +68,16 @@ def unwritable(values: Mapping[str, Any]) -> list[str]:
     """What keeps these arrays from each being given new contents."""
     arrays = {name: x for name in ties(values) if isinstance(x := values[name], np.ndarray)}
     problems = [f"{name} is read-only" for name, x in arrays.items() if not x.flags.writeable]
-    for (a, x), (b, y) in itertools.combinations(arrays.items(), 2):
-        if (x.base is not None or y.base is not None) and np.shares_memory(x, y):
-            problems.append(f"{a} and {b} overlap, but are not the same array")
-    return problems
+    return problems + overlapping(arrays)
+
+
+def overlapping(values: Mapping[str, Any]) -> list[str]:
+    arrays = {name: x for name in ties(values) if isinstance(x := values[name], np.ndarray)}
+    return [
+        f"{a} and {b} overlap, but are not the same array"
+        for (a, x), (b, y) in itertools.combinations(arrays.items(), 2)
+        if (x.base is not None or y.base is not None) and np.shares_memory(x, y)
+    ]
 
 
 def replace_arrays(tree: Any, function: Callable[[Any], Any]) -> Any:

@@ -107,14 +107,17 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
+def trim_heap() -> None:
+    """Give the system the memory that has been freed, of which glibc keeps megabytes."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
+
+
 def release_memory() -> None:
     """Unmap the 50 MB of LLVM's own code that compiling paged in, before a model's weights take
     their place. The pages are clean, and come back from the file if they are needed again."""
-    libc = ctypes.CDLL(None)
-    # glibc also keeps several megabytes that LLVM has freed.
-    if hasattr(libc, "malloc_trim"):
-        libc.malloc_trim(ctypes.c_size_t(0))
-    madvise = libc.madvise
+    trim_heap()
+    madvise = ctypes.CDLL(None).madvise
     madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
     with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as mappings:
         for line in mappings:

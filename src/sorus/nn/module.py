@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from sorus.compiled import trees
 from sorus.errors import InputError
+from sorus.executable.resident import Resident
 from sorus.frontends.python import containers
 from sorus.frontends.python.networks.arguments import expect
 from sorus.frontends.python.trace import blamed
 from sorus.ir.dtypes import FLOATS, Array
 from sorus.random import Generator
+from sorus.sharding.boxes import Sharded
 
 
 class IncompatibleKeys(NamedTuple):
@@ -84,7 +86,7 @@ class Module:
     ) -> IncompatibleKeys:
         """Copy values into the module's arrays. If any doesn't fit, nothing is changed."""
         own = self.state_dict()
-        given = {name: np.array(np.asarray(x)) for name, x in state_dict.items() if name in own}
+        given = {name: _copied(x) for name, x in state_dict.items() if name in own}
         keys = IncompatibleKeys(
             [name for name in own if name not in given],
             [name for name in state_dict if name not in own],
@@ -111,6 +113,13 @@ class Module:
             return f"{type(self).__name__}({', '.join(items)})"
         lines = "".join(f"\n{item}," for item in items).replace("\n", "\n  ")
         return f"{type(self).__name__}({lines}\n)"
+
+
+def _copied(x: Any) -> Any:
+    """A copy, since `x` may be one of the arrays that are about to be written."""
+    if isinstance(x, Sharded):
+        return x.copy()
+    return x.numpy() if isinstance(x, Resident) else np.array(np.asarray(x))
 
 
 def _described(x: Any) -> str:

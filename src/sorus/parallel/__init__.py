@@ -1,3 +1,5 @@
 """Training on several ranks of an MPI job."""
 
-__all__: list[str] = []
+from sorus.parallel.arrays import DistributedArray, distribute, from_local, gather
+
+__all__ = ["DistributedArray", "distribute", "from_local", "gather"]
