@@ -20,15 +20,9 @@ from sorus.backends.cpu.kernels.slabs import SlabContraction
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.kernels.winograd_transforms import TAPS
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.cpu.windows import (
-    channels_last,
-    padded,
-    padding_of,
-    phases,
-    window_of,
-    windows,
-)
+from sorus.backends.cpu.windows import channels_last, padded, windows
 from sorus.backends.lowering import Epilogue, Padding
+from sorus.backends.windows import padding_of, phases, window_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32, f64

@@ -24,7 +24,7 @@ from sorus.backends.cpu.kernels.integer_contraction import (
 from sorus.backends.cpu.kernels.tiles import panel_width
 from sorus.backends.cpu.kernels.winograd_transforms import TAPS
 from sorus.backends.cpu.lowering import CpuLowering, in_panels
-from sorus.backends.cpu.windows import padding_of, windows
+from sorus.backends.cpu.windows import windows
 from sorus.backends.lowering import (
     Epilogue,
     Padding,
@@ -35,6 +35,7 @@ from sorus.backends.lowering import (
     reader_of,
     uniform,
 )
+from sorus.backends.windows import padding_of
 from sorus.ir import dims
 from sorus.ir.dtypes import Array, i8, i16, i32
 from sorus.ir.graph import Node

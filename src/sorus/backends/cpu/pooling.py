@@ -8,8 +8,9 @@ from sorus import primitives as P
 from sorus.backends.cpu.anchors import launch_with_epilogue, plain_sum, reduce_last_axes
 from sorus.backends.cpu.kernels.planes import PoolPlanes, Slide
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.cpu.windows import padded, padding_of, phases, window_of, windows
+from sorus.backends.cpu.windows import padded, windows
 from sorus.backends.lowering import Epilogue, Padding
+from sorus.backends.windows import padding_of, phases, window_of
 from sorus.ir.dtypes import DType, boolean, extremes, i32
 from sorus.ir.graph import Node
 from sorus.ir.literal import Literal

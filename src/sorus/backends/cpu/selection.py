@@ -13,9 +13,9 @@ from sorus.backends.cpu.kernels.simple import Assert, Iota, StoreSizes
 from sorus.backends.cpu.lookups import keeps_channels, launch_blend, launch_gather, launch_scatter
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.matmul import launch_matmul
-from sorus.backends.cpu.windows import padding_of
 from sorus.backends.lowering import Padding
 from sorus.backends.selection import Row, Table, launch_bitcast, launch_concat, launch_pad
+from sorus.backends.windows import padding_of
 from sorus.ir import dims
 from sorus.ir.dtypes import ALL, INTEGERS, f32, f64
 from sorus.ir.graph import Node

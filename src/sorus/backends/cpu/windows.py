@@ -1,44 +1,12 @@
-"""Sliding windows as views, for convolution, pooling and their transposes.
+"""Sliding windows over an input whose padding is in memory."""
 
-The transpose of a strided operation is cut into *phases*. A phase is every stride-th element of the
-result, which all get the same taps of the window, and so it is an operation of stride 1.
-"""
-
-import itertools
-import math
-from collections.abc import Iterator
-from typing import NamedTuple
-
-from sorus.backends.cpu.anchors import reduce_last_axes
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.lowering import Epilogue, Padding
-from sorus.ir import dims
-from sorus.ir.dims import Dim, Shape
+from sorus.backends.windows import padding_of, slid
+from sorus.ir.dims import Shape
 from sorus.ir.graph import Node
 from sorus.ir.literal import Literal
 from sorus.ir.types import Layout
-from sorus.schedule.formula import Term
 from sorus.schedule.views import View
-
-
-def window_of(node: Node) -> tuple[int, ...]:
-    sizes = node.attrs.get("window") or (node.attrs.get("shape") or node.inputs[1].shape)[2:]
-    return tuple(dims.evaluate(size, {}) for size in sizes)
-
-
-def padding_of(node: Node) -> Padding:
-    """What a node with windows needs around its first input."""
-    attrs = node.attrs
-    if "sizes" not in attrs:
-        return (0, 0, *attrs["low"]), (0, 0, *attrs["high"])
-    low: list[Dim] = [0, 0]
-    high: list[Dim] = [0, 0]
-    for axis, taps in enumerate(window_of(node)):
-        stride, before = attrs["strides"][axis], attrs["low"][axis]
-        low.append(dims.maximum(((taps - 1) * attrs["dilations"][axis] - before) // stride, 0))
-        last = (attrs["sizes"][axis] - 1 + before) // stride
-        high.append(dims.maximum(last + 1 - node.inputs[0].shape[2 + axis], 0))
-    return tuple(low), tuple(high)
 
 
 def padded(
@@ -65,11 +33,7 @@ def windows(
     layout: Layout | None = None,
 ) -> View:
     """The input of a convolution or a pooling as N, C, places..., window..."""
-    x = padded(lowering, node, x, filler, layout)
-    steps = tuple(s * d for s, d in zip(x.strides[2:], node.attrs["dilations"], strict=True))
-    for axis, (count, stride) in enumerate(zip(counts, node.attrs["strides"], strict=True), 2):
-        x = x.sliced(axis, 0, count, stride)
-    return x.extended(window_of(node), steps)
+    return slid(node, padded(lowering, node, x, filler, layout), counts)
 
 
 def channels_last(view: View) -> View | None:
@@ -77,73 +41,3 @@ def channels_last(view: View) -> View | None:
     if view.blocks and view.blocks.axis != 1:
         return None
     return view.transposed([0, *range(2, view.rank), 1])
-
-
-class _Cut(NamedTuple):
-    start: Dim
-    length: Dim
-    step: int
-
-
-def _cut(view: View, cuts: list[_Cut]) -> View:
-    for axis, cut in enumerate(cuts, view.rank - len(cuts)):
-        view = view.sliced(axis, *cut)
-    return view
-
-
-class _AxisPhase(NamedTuple):
-    results: _Cut
-    taps: _Cut
-    #: In the padded input: where the first result's window starts, and the step between its taps.
-    start: Dim
-    dilation: int
-
-
-class Phase(NamedTuple):
-    axes: tuple[_AxisPhase, ...]
-    #: Over just this phase's results.
-    epilogue: Epilogue
-
-    def windows(self, g: View) -> View:
-        """The padded input as N, C, places..., window..."""
-        steps = tuple(s * axis.dilation for s, axis in zip(g.strides[2:], self.axes, strict=True))
-        g = _cut(g, [_Cut(axis.start, axis.results.length, 1) for axis in self.axes])
-        return g.extended(tuple(axis.taps.length for axis in self.axes), steps)
-
-    def taps(self, view: View) -> View:
-        """The part of a view, whose last axes are the whole window, that matches `windows`."""
-        return _cut(view, [axis.taps for axis in self.axes])
-
-
-def phases(lowering: CpuLowering, node: Node, epilogue: Epilogue) -> Iterator[Phase]:
-    """The phases that have taps. Results that no tap reaches are finished here, from zeros."""
-    by_axis = [list(_axis_phases(node, axis)) for axis in range(node.output.rank - 2)]
-    if tuple(map(len, by_axis)) != node.attrs["strides"]:
-        # They may be far more than the taps, so one launch does every result as though it were so.
-        zeros = lowering.weight(Literal.of(0, node.output.dtype)).broadcast(node.output.shape)
-        reduce_last_axes(lowering, 0, epilogue, [Term(zeros.dtype)], zeros)
-    for axes in itertools.product(*by_axis):
-        cuts = [axis.results for axis in axes]
-        if all(cut.length != 0 for cut in cuts):
-            operands, results = (
-                [_cut(view, cuts) for view in views]
-                for views in (epilogue.operands, epilogue.results)
-            )
-            yield Phase(axes, epilogue._replace(operands=operands, results=results))
-
-
-def _axis_phases(node: Node, axis: int) -> Iterator[_AxisPhase]:
-    """Result `i` meets tap `t` at the input's place `(i + low - t * dilation) / stride`."""
-    names = "sizes", "strides", "dilations", "low"
-    size, stride, dilation, low = (node.attrs[name][axis] for name in names)
-    taps, margin = window_of(node)[axis], padding_of(node)[0][2 + axis]
-    period = stride // math.gcd(stride, dilation)
-    for first_tap in range(min(period, taps)):
-        own = range(first_tap, taps, period)
-        first = (first_tap * dilation - low) % stride
-        yield _AxisPhase(
-            _Cut(first, dims.ceildiv(size - first, stride), stride),
-            _Cut(own[-1], len(own), -period),
-            margin + (first + low - own[-1] * dilation) // stride,
-            period * dilation // stride,
-        )

@@ -18,8 +18,9 @@ from sorus.backends.cpu.kernels.winograd import (
 )
 from sorus.backends.cpu.kernels.winograd_transforms import POINTS, TAPS, TILE, WINDOW
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.cpu.windows import channels_last, window_of
+from sorus.backends.cpu.windows import channels_last
 from sorus.backends.lowering import Epilogue, flops_of, is_weight
+from sorus.backends.windows import window_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32
