@@ -16,11 +16,26 @@ def decompose(module: Module, has_kernel: Callable[[Node], bool]) -> None:
         assert root.op.decompose is not None
         return None if has_kernel(root) else root.op.decompose(ops, *root.inputs, **root.attrs)
 
-    @rule(node(lambda op: True).where(lambda value: accumulator(value.dtype) != value.dtype))
+    @rule(node(lambda op: True).where(_is_narrow))
     def widen(ops: Ops, root: Node) -> Value | None:
-        if has_kernel(root):
-            return None
-        inputs = [ops.cast(value, accumulator(value.dtype)) for value in root.inputs]
-        return ops.cast(ops.emit(root.op, *inputs, **root.attrs), root.output.dtype)
+        return None if has_kernel(root) else _widened(ops, root)[0]
 
     rewrite(module, [spell_out, widen])
+    # Rules see only nodes with one result.
+    for root in [each for each in module.walk() if len(each.outputs) > 1]:
+        if all(map(_is_narrow, root.outputs)) and not has_kernel(root):
+            assert root.graph is not None
+            results = _widened(Ops(root.graph, root, root.origin), root)
+            for old, new in zip(root.outputs, results, strict=True):
+                old.replace_with(new)
+            root.erase()
+
+
+def _is_narrow(value: Value) -> bool:
+    return accumulator(value.dtype) != value.dtype
+
+
+def _widened(ops: Ops, root: Node) -> list[Value]:
+    inputs = [ops.cast(value, accumulator(value.dtype)) for value in root.inputs]
+    results = ops.emit_all(root.op, inputs, root.attrs)
+    return [ops.cast(new, old.dtype) for old, new in zip(root.outputs, results, strict=True)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from sorus.ir import dims
 from sorus.ir.dims import Dim
-from sorus.ir.dtypes import FLOATS, Array, accumulator, f32, f64
+from sorus.ir.dtypes import FLOATS, Array, accumulator
 from sorus.ir.graph import Value
 from sorus.ir.primitive import Checks, Primitive, Sample, describe
 from sorus.ir.types import TensorType
@@ -20,6 +20,7 @@ from sorus.primitives.ops import Ops
 from sorus.primitives.reduction import reduce_max, reduce_sum
 from sorus.primitives.rules import Batch
 from sorus.primitives.shapes import implicit_broadcast
+from sorus.primitives.windows import widened
 
 _ATTRS = ("scale", "causal", "zero_masked", "zero_nan")
 
@@ -63,19 +64,19 @@ def _weights(
 
 
 def _attention(*inputs: Array, **attrs: Any) -> Array:
-    q, k, v, *bias = (x.astype(accumulator(x.dtype), copy=False) for x in inputs)
+    q, k, v, *bias = map(widened, inputs)
     return np.asarray(_weights(q, k, bias, **attrs) @ v, inputs[0].dtype)
 
 
-def _gradients(
-    q: Array, k: Array, v: Array, g: Array, *bias: Array, **attrs: Any
-) -> tuple[Array, ...]:
+def _gradients(*inputs: Array, **attrs: Any) -> tuple[Array, ...]:
+    q, k, v, g, *bias = map(widened, inputs)
     weights, by_weights = _weights(q, k, bias, **attrs), g @ v.swapaxes(-1, -2)
     expected = (weights * by_weights).sum(-1, keepdims=True)
     by_products = weights * (by_weights - expected) * attrs["scale"]
     by_v = weights.swapaxes(-1, -2) @ g
     by_v = np.broadcast_to(by_v, (*by_products.shape[:-2], *by_v.shape[-2:]))
-    return by_products @ k, by_products.swapaxes(-1, -2) @ q, by_v
+    found = by_products @ k, by_products.swapaxes(-1, -2) @ q, by_v
+    return tuple(by_x.astype(inputs[0].dtype, copy=False) for by_x in found)
 
 
 def weights_of(
@@ -112,9 +113,14 @@ def _weights_and_score_gradient(
     return weights, ops.apply(E.mul, weights, ops.apply(E.sub, by_weights, expected))
 
 
+def _widened(ops: Ops, values: Sequence[Value]) -> list[Value]:
+    return [ops.cast(x, accumulator(x.dtype)) for x in values]
+
+
 def _gradient_parts(ops: Ops, *inputs: Value, **attrs: Any) -> list[Value]:
-    q, k, v, g = inputs[:4]
-    weights, by_scores = _weights_and_score_gradient(ops, inputs, **attrs)
+    wide = _widened(ops, inputs)
+    q, k, v, g = wide[:4]
+    weights, by_scores = _weights_and_score_gradient(ops, wide, **attrs)
     by_products = ops.apply(E.mul, by_scores, attrs["scale"])
     weights = ops.broadcast(weights, by_scores.shape)
     found = [
@@ -122,19 +128,20 @@ def _gradient_parts(ops: Ops, *inputs: Value, **attrs: Any) -> list[Value]:
         ops.emit(matmul, ops.swap_last_axes(by_products), q),
         ops.emit(matmul, ops.swap_last_axes(weights), g),
     ]
-    pairs = zip(found, (q, k, v), strict=True)
+    pairs = zip((ops.cast(by_x, inputs[0].dtype) for by_x in found), (q, k, v), strict=True)
     return [ops.reshape(by_x, (*by_x.shape[:-2], *x.shape[-2:])) for by_x, x in pairs]
 
 
 def _attention_gradient(
     ops: Ops, g: Value, result: Value, *inputs: Value, **attrs: Any
 ) -> list[Value]:
-    wide = [ops.cast(x, accumulator(g.dtype)) for x in (*inputs[:3], g, *inputs[3:])]
-    cotangents = list(ops.emit_all(attention_gradient, wide, attrs))
+    operands = [*inputs[:3], g, *inputs[3:]]
+    cotangents = list(ops.emit_all(attention_gradient, operands, attrs))
     if len(inputs) > 3:
         # This does hold all scores, and is dropped unless the bias is differentiated.
-        cotangents.append(_weights_and_score_gradient(ops, wide, **attrs)[1])
-    return [ops.cast(cotangent, g.dtype) for cotangent in cotangents]
+        by_scores = _weights_and_score_gradient(ops, _widened(ops, operands), **attrs)[1]
+        cotangents.append(ops.cast(by_scores, g.dtype))
+    return cotangents
 
 
 def _batching(ops: Ops, batch: Batch, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
@@ -190,7 +197,7 @@ attention_gradient: Primitive = Primitive(
     _gradient_type,
     _gradients,
     attrs=_ATTRS,
-    dtypes=frozenset({f32, f64}),
+    dtypes=FLOATS,
     decompose=_gradient_parts,
     batching=_batching,
     flops=lambda q, k, v, *rest, causal, **_: _flops(
