@@ -97,3 +97,10 @@ def test_an_empty_part_of_one_element():
 
     check(build(function, tensor(1), tensor("n"), tensor()), {"n": 0}, {"n": 2})
     check(build(function, tensor(1), tensor(0), tensor()))
+
+
+def test_a_sum_of_one_element_of_a_transposed_operand():
+    def function(ops, x):
+        return ops.emit(P.reduce_sum, ops.transpose(x, (1, 0, 2)), axes=(2,))
+
+    check(build(function, tensor(64, 48, 1)))

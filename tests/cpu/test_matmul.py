@@ -1,11 +1,13 @@
 """Matrix products over the shapes, strides and dtypes that lead to different code."""
 
+import dataclasses
 import itertools
 
 import numpy as np
 import pytest
 from support.cpu import Case, check_cases, constant, launches_of, module_of, reversed_in_memory
 from support.ir import random_array, tensor
+from support.native import HOST
 
 from sorus import primitives as P
 from sorus.ir.dtypes import BY_SHORT_NAME, f32, f64
@@ -78,19 +80,23 @@ def test_few_rows_of_a_weight_larger_than_the_caches():
 
 
 def test_one_block_of_rows_packs_a_large_matrix_as_it_goes():
+    """On any host, these are large beside the cache, and have enough of even the widest panels."""
+    target = dataclasses.replace(HOST, l2_bytes=512 * 1024)
+
     def shift(ops, y, bias):
         return ops.apply(P.add, y, bias)
 
     def cases(rows):
         return [
-            product("ab", rows, 515, 301, then=shift, extra=[tensor(301)]),
+            product("ab", rows, 515, 525, then=shift, extra=[tensor(525)]),
             product("aB", rows, 259, 301, f64),
             Case("batched", P.Ops.matmul, [tensor(2, 1, rows, 130), tensor(3, 130, 1100)]),
         ]
 
-    check_cases([*cases(19), product("ab", 47, 600, 256), product("aB", 2, 515, 301)])
-    assert "pack" not in launches_of(module_of(cases(19)))
-    assert launches_of(module_of(cases(250))).count("pack") == 3
+    others = [product("ab", 47, 600, 512), product("aB", 2, 515, 525)]
+    check_cases([*cases(19), *others], target=target)
+    assert "pack" not in launches_of(module_of(cases(19)), target)
+    assert launches_of(module_of(cases(250)), target).count("pack") == 3
 
 
 def test_long_sums_over_a_transposed_operand():

@@ -26,7 +26,7 @@ from sorus.backends.cpu.kernels.strips import are_long_columns, write_strips
 from sorus.backends.cpu.sizes import THREADS
 from sorus.ir import dims
 from sorus.ir.types import CHANNEL_BLOCK
-from sorus.schedule.formula import Formula, Term
+from sorus.schedule.formula import Formula
 from sorus.schedule.views import Axis, View, axes_of, merged_axes
 
 _TASK_ELEMENTS = 4096
@@ -77,15 +77,7 @@ class Nest:
         operands = range(len(call.pointers))
         #: Whether each operand, and then each term, changes along a row.
         self.operand_varies = [any(axis.strides[i] != 0 for axis in reduced) for i in operands]
-        self.varies: list[bool] = []
-        #: How many sweeps must be over before each term can be computed.
-        self.level: list[int] = []
-        for term in formula.terms:
-            inherited = any(self.varies[i] for i in term.arguments) and not term.is_reduction
-            self.varies.append(inherited if term.op else self.operand_varies[term.operand])
-            self.level.append(
-                max((self.level[i] for i in term.arguments), default=0) + term.is_reduction
-            )
+        self.varies, self.level = formula.varying(self.operand_varies), formula.levels
 
         single = Axis(1, (0,) * len(operands))
         lanes = min(kl.target().lanes(term.dtype) for term in formula.terms)
@@ -107,10 +99,12 @@ class Nest:
             for axis in others[-1:]
             for along, across in zip(vector.strides, axis.strides, strict=True)
         )
-        self.crossing = None if reduced else crossing_axis(formula, reads, vector, others)
+        # A reduction over one element has no axis left, but still needs its sweep.
+        reduces = any(term.is_reduction for term in formula.terms)
+        self.crossing = None if reduces else crossing_axis(formula, reads, vector, others)
         self.vector_axis = vector
         self.remembered = self.remember_costly_terms(vector)
-        reduces_once = self.sweeps == 1 and bool(self.reductions_of(0)) and not self.along_row
+        reduces_once = self.sweeps == 1 and bool(formula.reductions_of(0)) and not self.along_row
         dtype = formula.terms[0].dtype
         self.takes_strips = reduces_once and are_long_columns(vector, kept, reduced, dtype)
 
@@ -168,10 +162,6 @@ class Nest:
     def sweeps(self) -> int:
         written = [self.level[term] + 1 for _, term in self.outputs(varying=True)]
         return max(*self.level, *written, 0)
-
-    def reductions_of(self, sweep: int) -> dict[int, Term]:
-        numbered = enumerate(self.formula.terms)
-        return {i: term for i, term in numbered if term.is_reduction and self.level[i] == sweep + 1}
 
     def settled(self, constant: Evaluation, sweep: int) -> dict[int, kl.Val]:
         """The terms that are known before a sweep, and don't change along it."""
@@ -246,7 +236,7 @@ class Nest:
         """Compute `lanes` rows side by side."""
         constant = self.at(pointers, lanes, count, {})
         for sweep in range(self.sweeps):
-            due = self.reductions_of(sweep)
+            due = self.formula.reductions_of(sweep)
             totals = self.sweep(sweep, pointers, count, self.settled(constant, sweep), self.reduced)
             for index, total in totals.items():
                 if self.along_row:
@@ -262,7 +252,7 @@ class Nest:
         constant: dict[int, kl.Val],
         spans: Sequence[Span],
     ) -> dict[int, kl.Val]:
-        reductions = self.reductions_of(sweep)
+        reductions = self.formula.reductions_of(sweep)
 
         def accumulators() -> dict[int, kl.Var]:
             return {i: kl.Var(identity_of(term, self.lanes)) for i, term in reductions.items()}
