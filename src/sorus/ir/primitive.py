@@ -96,6 +96,17 @@ class Sample(NamedTuple):
     given: Mapping[int, Any] = {}
 
 
+class Sharding(NamedTuple):
+    """How devices can share an operation. `primitives.sharding` has the terms."""
+
+    #: `(shapes, **attrs)` to the loops whose turns are independent.
+    loops: Callable[..., Iterable[Any]]
+    #: `(whole shapes, a device's shapes, **attrs)` to the attributes that differ on that device.
+    resized: Callable[..., dict[str, Any]] | None = None
+    #: The reductions that may be applied to the results as well as to all the inputs.
+    passes: tuple[str, ...] = ()
+
+
 PRIMITIVES: dict[str, Primitive] = {}
 
 
@@ -150,6 +161,8 @@ class Primitive:
     #: `(ops, batch, *inputs, **attrs)` to the results with a leading batch axis, or to None for a
     #: loop over the batch. Without a rule, the fusion class serves, then `decompose`, then a loop.
     batching: Callable[..., Any] | None = None
+    #: Without a rule, the elementwise class serves, then `decompose`. Else each device does all.
+    sharding: Sharding | None = None
     #: `(*input types, result type, **attrs)` to a count of floating-point operations.
     flops: Callable[..., Dim] | None = None
     samples: Sequence[Sample] = field(default=())

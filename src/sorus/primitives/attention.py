@@ -1,7 +1,7 @@
 """Attention and its gradient, each as one operation, so that no kernel need hold all the scores."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, Array, accumulator
 from sorus.ir.graph import Value
-from sorus.ir.primitive import Checks, Primitive, Sample, describe
+from sorus.ir.primitive import Checks, Primitive, Sample, Sharding, describe
 from sorus.ir.types import TensorType
 from sorus.primitives import elementwise as E
 from sorus.primitives.contraction import matmul, product_shape
@@ -20,6 +20,7 @@ from sorus.primitives.ops import Ops
 from sorus.primitives.reduction import reduce_max, reduce_sum
 from sorus.primitives.rules import Batch
 from sorus.primitives.shapes import implicit_broadcast
+from sorus.primitives.sharding import Loop, Shapes, labelled
 from sorus.primitives.windows import widened
 
 _ATTRS = ("scale", "causal", "zero_masked", "zero_nan")
@@ -151,6 +152,14 @@ def _batching(ops: Ops, batch: Batch, *inputs: Value, **attrs: Any) -> tuple[Val
     return ops.emit_all(batch.op, aligned, attrs)
 
 
+def _loops(shapes: Shapes, results: int, causal: bool) -> Iterator[Loop]:
+    """A causal query needs to know its place, so those stay together."""
+    batch = range(len(shapes[-1]) - 2)
+    query, key = (*batch, None if causal else "query", None), (*batch, None, None)
+    inputs = [query, key, key, *[query] * (len(shapes) - results - 3)]
+    return labelled(shapes, [*inputs, *(query, key, key)[:results]], results)
+
+
 def _flops(k: TensorType, result: TensorType, depth: Dim, causal: bool) -> Dim:
     """Of products over all scores, whose depths add up to `depth`."""
     queries, keys = result.shape[-2], k.shape[-2]
@@ -179,6 +188,7 @@ attention = Primitive(
     dtypes=FLOATS,
     gradient=_attention_gradient,
     batching=_batching,
+    sharding=Sharding(lambda shapes, *, causal, **_: _loops(shapes, 1, causal)),
     flops=lambda q, k, v, *rest, causal, **_: _flops(
         k, rest[-1], k.shape[-1] + v.shape[-1], causal
     ),
@@ -200,6 +210,7 @@ attention_gradient: Primitive = Primitive(
     dtypes=FLOATS,
     decompose=_gradient_parts,
     batching=_batching,
+    sharding=Sharding(lambda shapes, *, causal, **_: _loops(shapes, 3, causal)),
     flops=lambda q, k, v, *rest, causal, **_: _flops(
         k, rest[-3], 3 * k.shape[-1] + 2 * v.shape[-1], causal
     ),

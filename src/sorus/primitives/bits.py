@@ -6,6 +6,7 @@ from sorus.ir.dtypes import NUMBERS, DType, f32, i32
 from sorus.ir.primitive import Checks, Primitive, Sample
 from sorus.ir.types import TensorType
 from sorus.primitives.rules import over_leading_axes, zero_gradient
+from sorus.primitives.sharding import ELEMENTWISE
 
 
 def _bitcast_type(checks: Checks, x: TensorType, *, dtype: DType) -> TensorType:
@@ -24,6 +25,7 @@ bitcast = Primitive(
     dtypes=NUMBERS,
     gradient=zero_gradient,
     batching=over_leading_axes,
+    sharding=ELEMENTWISE,
     samples=[
         Sample([(3, 7)], {"dtype": i32}, {0: np.linspace(-2, 2, 21, dtype=f32).reshape(3, 7)})
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +11,11 @@ from sorus.ir import dims
 from sorus.ir.dims import Shape
 from sorus.ir.dtypes import NUMBERS
 from sorus.ir.graph import Value
-from sorus.ir.primitive import Checks, Fusion, Primitive, Sample, describe
+from sorus.ir.primitive import Checks, Fusion, Primitive, Sample, Sharding, describe
 from sorus.ir.types import TensorType
 from sorus.primitives.rules import over_leading_axes
 from sorus.primitives.shapes import implicit_broadcast
+from sorus.primitives.sharding import Loop, Shapes, labelled
 from sorus.primitives.windows import widened
 
 if TYPE_CHECKING:
@@ -41,6 +43,11 @@ def _matmul_gradient(ops: Ops, g: Value, result: Value, a: Value, b: Value) -> l
     return [summed_over_rows(swapped(g), swapped(b), a), summed_over_rows(a, g, b)]
 
 
+def _matmul_loops(shapes: Shapes) -> Iterator[Loop]:
+    batch = range(len(shapes[-1]) - 2)
+    return labelled(shapes, [(*batch, *axes) for axes in ("mk", "kn", "mn")])
+
+
 matmul = Primitive(
     "matmul",
     ("a", "b"),
@@ -50,6 +57,7 @@ matmul = Primitive(
     fusion=Fusion.ANCHOR,
     gradient=_matmul_gradient,
     batching=over_leading_axes,
+    sharding=Sharding(_matmul_loops),
     flops=lambda a, b, result: 2 * result.size * a.shape[-1],
     samples=[
         Sample([(13, 21), (21, 35)]),

@@ -6,6 +6,7 @@ derivatives by `g`, `x` and `w`, so the gradients of each are the other two.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import FLOATS, Array
 from sorus.ir.graph import Value
-from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
+from sorus.ir.primitive import Checks, Fusion, Primitive, Sample, Sharding
 from sorus.ir.types import TensorType
 from sorus.primitives.rules import Batch, move_axis
+from sorus.primitives.sharding import Along, Loop, Shapes, labelled
 from sorus.primitives.windows import (
     SLIDING,
     batch_as_images,
@@ -142,6 +144,23 @@ def _filters_batching(
     return ops.reshape(result, (batch.size, *shape))
 
 
+def _sharding(roles: str) -> Sharding:
+    """`roles` has x, w and g, in the order of the inputs and the result."""
+
+    def loops(shapes: Shapes, *, groups: int, **_: Any) -> Iterator[Loop]:
+        into, out = ("in", "out") if groups == 1 else (None, None)
+        rest = [None] * (len(shapes[0]) - 2)
+        labels = {"x": ("image", into), "w": (out, into), "g": ("image", out)}
+        yield from labelled(shapes, [(*labels[role], *rest) for role in roles])
+        yield Loop(groups, tuple(Along(0 if role == "w" else 1) for role in roles))
+
+    def resized(whole: Shapes, part: Shapes, **_: Any) -> dict[str, Any]:
+        x, w = (part[roles.index(role)] for role in "xw")
+        return {"groups": x[1] // w[1]} | ({"shape": w} if roles[-1] == "w" else {})
+
+    return Sharding(loops, resized)
+
+
 def _flops(g: TensorType, w: TensorType) -> Dim:
     return 2 * g.size * dims.product(w.shape[1:])
 
@@ -166,6 +185,7 @@ conv = Primitive(
     folds=False,
     gradient=_conv_gradient,
     batching=_image_batching,
+    sharding=_sharding("xwg"),
     flops=lambda x, w, g, **_: _flops(g, w),
     samples=[Sample([x, w], attrs) for x, w, _, attrs in _USES],
 )
@@ -182,6 +202,7 @@ conv_transpose = Primitive(
     folds=False,
     gradient=_transpose_gradient,
     batching=_image_batching,
+    sharding=_sharding("gwx"),
     flops=lambda g, w, x, **_: _flops(g, w),
     samples=[Sample([g, w], attrs | {"sizes": x[2:]}) for x, w, g, attrs in _USES],
 )
@@ -198,6 +219,7 @@ conv_filters = Primitive(
     folds=False,
     gradient=_filters_gradient,
     batching=_filters_batching,
+    sharding=_sharding("xgw"),
     flops=lambda x, g, w, **_: _flops(g, w),
     samples=[Sample([x, g], attrs | {"shape": w}) for x, w, g, attrs in _USES],
 )

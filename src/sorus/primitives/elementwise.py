@@ -25,11 +25,12 @@ from sorus.ir.dtypes import (
     f64,
     i32,
 )
-from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
+from sorus.ir.primitive import Checks, Fusion, Primitive, Sample, Sharding
 from sorus.ir.types import TensorType
 from sorus.kernel import math as vector_math
 from sorus.primitives.rules import Term, apply, formula, zero_gradient
 from sorus.primitives.shapes import implicit_broadcast
+from sorus.primitives.sharding import each_axis
 
 _SAMPLES = {
     1: [Sample([(3, 37)]), Sample([()]), Sample([(0, 2)])],
@@ -50,6 +51,7 @@ def _elementwise(
     costly: bool = False,
     half_safe: bool = False,
     gradient: Callable[..., Any] | None = None,
+    sharding: Sharding | None = None,
 ) -> Primitive:
     """`gradient` is a formula on terms: `(g, result, *inputs)`."""
 
@@ -69,6 +71,7 @@ def _elementwise(
         scalar=scalar,
         costly=costly,
         half_safe=half_safe,
+        sharding=sharding,
         gradient=formula(gradient) if gradient else None,
         samples=_SAMPLES[len(inputs)],
     )
@@ -219,6 +222,7 @@ add = _elementwise(
     operator.add,
     commutative=True,
     gradient=lambda g, r, x, y: (g, g),
+    sharding=Sharding(each_axis, passes=("sum",)),
     half_safe=True,
 )
 sub = _elementwise(

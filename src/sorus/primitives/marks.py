@@ -8,6 +8,7 @@ from sorus.ir.types import TensorType
 from sorus.primitives.control import body_type, match_types
 from sorus.primitives.elementwise import copy
 from sorus.primitives.rules import zero_gradient
+from sorus.primitives.sharding import ELEMENTWISE
 
 
 def _identity(name: str, gradient: Any, fusion: Fusion) -> Primitive:
@@ -19,6 +20,7 @@ def _identity(name: str, gradient: Any, fusion: Fusion) -> Primitive:
         fusion=fusion,
         gradient=gradient,
         batching=lambda ops, batch, x: ops.emit(batch.op, x),
+        sharding=ELEMENTWISE,
         samples=[Sample([(3, 5)])],
     )
 

@@ -12,9 +12,19 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import INTEGERS, Array, i64
 from sorus.ir.graph import Value
-from sorus.ir.primitive import Checks, Fusion, Message, Primitive, Sample, describe, failure
+from sorus.ir.primitive import (
+    Checks,
+    Fusion,
+    Message,
+    Primitive,
+    Sample,
+    Sharding,
+    describe,
+    failure,
+)
 from sorus.ir.types import TensorType
 from sorus.primitives import elementwise as E
+from sorus.primitives import sharding as S
 from sorus.primitives.rules import (
     Batch,
     Cotangent,
@@ -38,6 +48,7 @@ def _view(
     samples: Sequence[Sample],
     gradient: Callable[..., Sequence[Cotangent]],
     batching: Callable[..., Value],
+    sharding: Sharding,
 ) -> Primitive:
     return Primitive(
         name,
@@ -49,6 +60,7 @@ def _view(
         symbolic=reference,
         gradient=gradient,
         batching=batching,
+        sharding=sharding,
         samples=samples,
     )
 
@@ -68,6 +80,7 @@ reshape = _view(
     [Sample([(2, 3, 4)], {"shape": (6, 4)}), Sample([(0, 3)], {"shape": (5, 0)})],
     gradient=lambda ops, g, result, x, *, shape: [ops.reshape(g, x.shape)],
     batching=lambda ops, batch, x, *, shape: ops.reshape(x, (batch.size, *shape)),
+    sharding=S.viewing(S.reshape_loops, S.result_shape),
 )
 
 
@@ -86,6 +99,7 @@ transpose = _view(
         ops.transpose(g, [perm.index(axis) for axis in range(x.rank)])
     ],
     batching=lambda ops, batch, x, *, perm: ops.transpose(x, [0, *(axis + 1 for axis in perm)]),
+    sharding=S.viewing(lambda shapes, *, perm: S.labelled(shapes, [sorted(perm), perm])),
 )
 
 
@@ -112,6 +126,7 @@ broadcast = _view(
     [Sample([(3, 1)], {"shape": (2, 3, 10)}), Sample([(1,)], {"shape": (0,)})],
     gradient=lambda ops, g, result, x, *, shape: [g],
     batching=_broadcast_batching,
+    sharding=S.viewing(S.each_axis, S.result_shape),
 )
 
 
@@ -169,6 +184,7 @@ slice_ = _view(
     ],
     gradient=_slice_gradient,
     batching=_slice_batching,
+    sharding=S.viewing(S.slice_loops, S.slice_attrs),
 )
 
 
@@ -210,6 +226,7 @@ update_slice = Primitive(
     updates=True,
     gradient=_update_slice_gradient,
     batching=_update_slice_batching,
+    sharding=S.viewing(S.slice_loops, S.slice_attrs),
     samples=[
         Sample([(5, 30), (3, 20)], {"starts": (1, 2), "steps": (1, 1)}),
         Sample([(5, 30), (3, 10)], {"starts": (4, 29), "steps": (-2, -3)}),
@@ -250,6 +267,7 @@ concat = Primitive(
     symbolic=_concat,
     gradient=_concat_gradient,
     batching=along_next_axes,
+    sharding=S.viewing(S.concat_loops),
     samples=[Sample([(2, 9), (2, 0), (2, 3)], {"axis": 1}), Sample([(1, 4), (3, 4)], {"axis": 0})],
 )
 
@@ -297,6 +315,7 @@ pad = Primitive(
     attrs=("low", "high"),
     gradient=_pad_gradient,
     batching=_pad_batching,
+    sharding=Sharding(S.pad_loops),
     samples=[
         Sample([(2, 3, 9), ()], {"low": (0, 1, 2), "high": (1, 0, 3)}),
         Sample([(0,), ()], {"low": (1,), "high": (1,)}),
@@ -370,6 +389,7 @@ gather = Primitive(
     symbolic=_gather_sizes,
     gradient=_gather_gradient,
     batching=_gather_batching,
+    sharding=Sharding(S.gather_loops),
     samples=[
         Sample([(5, 19), (2, 2)], {"axis": 0}, {1: np.array([[4, -5], [0, -1]])}),
         Sample([(2, 5, 3), ()], {"axis": 1}, {1: np.array(3, np.int32)}),
@@ -447,6 +467,7 @@ scatter = Primitive(
     updates=True,
     gradient=_scatter_gradient,
     batching=_scatter_batching,
+    sharding=Sharding(S.scatter_loops),
     free_inputs=("indices",),
     may_fail=True,
     samples=[

@@ -8,7 +8,7 @@ import numpy as np
 from sorus.ir import dims
 from sorus.ir.dtypes import Array, accumulator, i64
 from sorus.ir.graph import Value
-from sorus.ir.primitive import Checks, Primitive, Sample
+from sorus.ir.primitive import Checks, Primitive, Sample, Sharding
 from sorus.ir.types import TensorType
 from sorus.primitives import elementwise as E
 from sorus.primitives.movement import gather, iota, scatter
@@ -16,6 +16,7 @@ from sorus.primitives.ops import Ops
 from sorus.primitives.reduction import reduce_max, reduce_min, reduce_prod, reduce_sum
 from sorus.primitives.rules import Term, along_next_axes, apply, formula, zeros
 from sorus.primitives.shapes import check_axes
+from sorus.primitives.sharding import ACROSS_AXIS, except_axes
 
 #: The values of `cumulative`'s attribute `reduction`.
 RUNNING: dict[str, tuple[Primitive, np.ufunc]] = {
@@ -105,6 +106,7 @@ cumulative: Primitive = Primitive(
     attrs=("axis", "reduction"),
     gradient=_cumulative_gradient,
     batching=along_next_axes,
+    sharding=ACROSS_AXIS,
     samples=[
         Sample([(3, 7)], {"axis": 1, "reduction": "sum"}),
         Sample([(2, 4, 19)], {"axis": 1, "reduction": "prod"}),
@@ -133,6 +135,7 @@ argsort = Primitive(
     lambda x, *, axis: np.argsort(_sortable(x), axis, kind="stable").astype(i64),
     attrs=("axis",),
     batching=along_next_axes,
+    sharding=ACROSS_AXIS,
     samples=[
         Sample([(3, 37)], {"axis": 1}),
         Sample([(300, 2)], {"axis": 0}),
@@ -172,6 +175,7 @@ searchsorted = Primitive(
     batching=lambda ops, batch, *inputs, right: ops.emit(
         batch.op, *batch.filled(ops, inputs), right=right
     ),
+    sharding=Sharding(lambda shapes, **_: except_axes(shapes, [len(shapes[0]) - 1])),
     samples=[
         Sample([(2, 6), (2, 5)], {"right": right}, {0: _TABLES, 1: _TABLES[:, :0:-1].copy()})
         for right in (False, True)

@@ -17,6 +17,7 @@ from sorus.ir.graph import Value
 from sorus.ir.primitive import Checks, Fusion, Primitive, Sample
 from sorus.ir.types import TensorType
 from sorus.primitives.rules import Batch
+from sorus.primitives.sharding import PLANES
 from sorus.primitives.windows import (
     SLIDING,
     batch_as_images,
@@ -119,6 +120,7 @@ pool = Primitive(
     folds=False,
     gradient=_pool_gradient,
     batching=_batching,
+    sharding=PLANES,
     samples=[
         Sample([(2, 16, 9, 8)], _SQUARE | {"reduction": "max"}),
         Sample([(1, 3, 20)], _LINE | {"reduction": "sum"}),
@@ -140,6 +142,7 @@ unpool = Primitive(
     folds=False,
     gradient=_unpool_gradient,
     batching=_batching,
+    sharding=PLANES,
     samples=[
         Sample([(2, 16, 5, 4)], _SQUARE | {"sizes": (9, 8)}),
         Sample([(1, 3, 6), (1, 3, 6)], _LINE | {"sizes": (20,)}, _CHOICE),

@@ -15,6 +15,7 @@ from sorus.ir.types import TensorType
 from sorus.primitives import elementwise as E
 from sorus.primitives.rules import Term, apply, formula
 from sorus.primitives.shapes import check_axes, reduced
+from sorus.primitives.sharding import reducing
 
 SAMPLES = [
     Sample([(3, 37)], {"axes": (1,)}),
@@ -61,6 +62,7 @@ def _reduction(
         scalar=combine,
         identity=identity,
         gradient=gradient,
+        sharding=reducing(name.removeprefix("reduce_")),
         samples=SAMPLES,
     )
 
