@@ -1,5 +1,7 @@
 """A join copies containers. A change that would show the difference is refused."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support.jit import assert_same_calls, on_reference
@@ -100,10 +102,109 @@ def keys_change_order(x):
     return next(iter(table.values()))
 
 
+@refused(SAME)
+def held_only_by_a_conditional_expression(x):
+    box = [[x + 1]]
+    return box[0], x[0] > 0 or bool(box.__setitem__(0, [x * 2])), box[0].__setitem__(0, x * 9)
+
+
+@refused(SAME)
+def held_only_by_a_return(x):
+    items = [x + 1]
+    try:
+        return items
+    finally:
+        if x[0] < 0:
+            items = [x * 2]
+        items[0] = x * 9
+
+
+@refused(SAME)
+def held_only_by_a_context_manager(x):
+    @contextlib.contextmanager
+    def reporting(items):
+        yield
+        seen.append(items[0])
+
+    items, seen = [x + 1], []
+    with reporting(items):
+        if x[0] < 0:
+            items = [x * 2]
+        items[0] = x * 9
+    return seen
+
+
+@refused("exists on some paths only")
+def held_only_by_a_tuple_and_grown(x):
+    def grow(items):
+        if x[0] > 0:
+            items.append(x)
+        return 0
+
+    return [(items, grow(items)) for items in ([x] for _ in "a") if True]
+
+
 @pytest.mark.parametrize(("fn", "words"), REFUSED)
 def test_refused(fn, words):
     with on_reference(), pytest.raises(sorus.SorusError, match=words):
         sorus.jit(fn)(*CALLS[0])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda get, change: (get(), change()),
+        lambda get, change: get()[change()],
+        lambda get, change: get().get(change()),
+        lambda get, change: get() | {1: change()},
+        lambda get, change: (lambda first, second: first)(get(), change()),
+        lambda get, change: [step() for step in (get, change)],
+        lambda get, change: list(map(lambda step: step(), (get, change))),  # noqa: C417
+        lambda get, change: next((kept, change()) for kept in [get()]),
+    ],
+)
+@pytest.mark.parametrize("rebinding", ["branch", "loop"])
+def test_a_container_that_only_a_half_evaluated_expression_holds(use, rebinding):
+    def fn(x):
+        table = {0: x + 1}
+
+        def change():
+            nonlocal table
+            if rebinding == "loop":
+                for _ in range(int(x[0])):
+                    table = {0: table[0] * 2}
+            elif x[0] < 0:
+                table = {0: x * 2}
+            table[0] = x * 9
+            return 0
+
+        return use(lambda: table, change)
+
+    test_refused(fn, SAME)
+
+
+@pytest.mark.parametrize("view", [dict.values, dict.items, lambda table: iter(table.values())])
+def test_a_container_that_only_a_view_holds(view):
+    def fn(x):
+        table = {0: x + 1}
+        shown = view(table)
+        if x[0] < 0:
+            table = {0: x * 2}
+        table[0] = x * 9
+        return list(shown)
+
+    test_refused(fn, SAME)
+
+
+def made_by_the_function_that_changes_it(x):
+    def helper():
+        items = [x + 1]
+        if x[0] < 0:
+            items = [x * 2]
+        items[0] = items[0] * 9
+        return items
+
+    return [x], helper()
 
 
 def appended_and_changed_by_the_next_iteration(x):
@@ -139,6 +240,7 @@ def state_of_a_picked_function(x):
 @pytest.mark.parametrize(
     "fn",
     [
+        made_by_the_function_that_changes_it,
         appended_and_changed_by_the_next_iteration,
         a_new_set_for_each_item,
         state_of_a_picked_function,

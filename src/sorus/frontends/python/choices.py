@@ -33,5 +33,7 @@ class Choices:
     returns_apart: bool = False
     #: Whether joins record at run time which arrays are the same, so that writes can follow that.
     flags_sharing: bool = False
+    #: Functions that note, when they are called, which containers their caller may be holding.
+    watched: set[Hashable] = field(default_factory=set)
     #: Why each is not native, or is fixed. This is the error to show if that fails too.
     failures: dict[Hashable, BaseException] = field(default_factory=dict)

@@ -4,9 +4,10 @@ import collections
 import copy
 import enum
 import functools
+import gc
 import sys
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, MappingView
 from typing import Any, TypeAlias
 
 Entries: TypeAlias = dict[Any, Any]
@@ -27,6 +28,8 @@ _NAMESPACES = (
     collections.UserList,
     collections.ChainMap,
 )
+#: These show a container that only the garbage collector can get from them.
+_VIEWS = (Iterator, MappingView, types.MappingProxyType)
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -175,6 +178,8 @@ def held_by(x: Any) -> list[Any]:
         return [x.__self__, x.__func__]
     if isinstance(x, types.BuiltinMethodType):
         return [x.__self__]
+    if isinstance(x, _VIEWS):
+        return gc.get_referents(x)
     return [x.func, x.args, x.keywords] if isinstance(x, functools.partial) else []
 
 

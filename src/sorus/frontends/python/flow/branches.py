@@ -105,7 +105,7 @@ def branch(
     if isinstance(condition, bool):
         (then if condition else otherwise)()
         return
-    fork = Fork(condition, (then, otherwise), otherwise_is_rare)
+    fork = Fork(condition, (then, otherwise), otherwise_is_rare=otherwise_is_rare)
     for side, block in enumerate((then, otherwise)):
         region = fork.open()
         outcome = run(block, dead, is_region=True)
@@ -130,7 +130,7 @@ def choose(condition: bool | Value, then: Block, otherwise: Block) -> Any:
 
         return arm
 
-    fork = Fork(condition, (then, otherwise))
+    fork = Fork(condition, (then, otherwise), is_statement=False)
     for side, block in enumerate((then, otherwise)):
         region = fork.open()
         outcome = run(returning(block), is_region=True)
@@ -157,12 +157,17 @@ def ignoring(dead: Dead) -> Iterator[None]:
 
 class Fork:
     def __init__(
-        self, condition: Value, blocks: Sequence[Block], otherwise_is_rare: bool = False
+        self,
+        condition: Value,
+        blocks: Sequence[Block],
+        *,
+        is_statement: bool = True,
+        otherwise_is_rare: bool = False,
     ) -> None:
         self.condition, self.otherwise_is_rare = condition, otherwise_is_rare
         self.origin = ops().origin
         self.base = Snapshot([*frames.roots(), *blocks])
-        self.join = Join(self.base, "branch")
+        self.join = Join(self.base, "branch", is_statement=is_statement)
         self.arms: dict[int, tuple[Way, Outcome]] = {}
 
     def open(self) -> Region:

@@ -21,8 +21,8 @@ _REMADE = Conflict("is a new function each time", "Define it beforehand")
 
 
 class Carried(Join):
-    def __init__(self, base: Snapshot, what: str) -> None:
-        super().__init__(base, what)
+    def __init__(self, base: Snapshot, what: str, *, is_statement: bool = False) -> None:
+        super().__init__(base, what, is_statement=is_statement)
         self.start = Way(base)
 
     def widen(self, way: Way, given: Mapping[Key, Any], dead: frozenset[int]) -> bool:

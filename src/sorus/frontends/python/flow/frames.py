@@ -1,11 +1,12 @@
 """The variables of the functions being traced. Rewriting puts each in a closure cell."""
 
-import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import CellType
 from typing import Any
 
+from sorus.frontends.python.choices import Retrace
+from sorus.frontends.python.flow.state import Snapshot
 from sorus.frontends.python.trace import current
 
 
@@ -27,8 +28,8 @@ class Frame:
         self.dead_at_return = self.cell_ids(dead_at_return)
         #: The cells of the variables that nothing reads after the join being made.
         self.dead: frozenset[int] = frozenset()
-        #: What its running loops take their items from, which no variable may hold any more.
-        self.iterated: list[Any] = []
+        #: What may be in use though no variable holds it any more, such as a loop's iterator.
+        self.held: list[Any] = []
 
     def cell_ids(self, names: Iterable[str]) -> frozenset[int]:
         return frozenset(id(self.variables[name]) for name in names if name in self.variables)
@@ -39,9 +40,28 @@ def entered(frame: Frame) -> Iterator[None]:
     stack = current().frames
     stack.append(frame)
     try:
+        if frame.body.__code__ in current().choices.watched:
+            hold_everything()
         yield
     finally:
         stack.pop()
+
+
+def hold_everything() -> None:
+    """Take each container that exists now to be in use until the current function returns."""
+    frame = current().frames[-1]
+    own = frame.cell_ids(frame.variables)
+    frame.held += [x for key, (x, _) in Snapshot(roots()).saved.items() if key not in own]
+
+
+def watch_caller() -> None:
+    """A half-evaluated expression, such as `(d, f())`, may hold any container that is older than
+    the call. Finding those at every call would be slow, so the trace starts again when it matters.
+    """
+    stack, watched = current().frames, current().choices.watched
+    if len(stack) > 1 and stack[-1].body.__code__ not in watched:
+        watched.add(stack[-1].body.__code__)
+        raise Retrace
 
 
 def roots() -> list[Any]:
@@ -53,14 +73,7 @@ def live_objects() -> list[Any]:
     stack = current().frames
     cells = [(frame, cell) for frame in stack for cell in frame.variables.values()]
     live = [cell for frame, cell in cells if id(cell) not in frame.dead]
-    return [*live, *(x for frame in stack for items in frame.iterated for x in _sources(items))]
-
-
-def _sources(x: Any) -> list[Any]:
-    """The containers behind an iterator such as `enumerate(zip(a, b))`."""
-    if not isinstance(x, Iterator | tuple):
-        return [x]
-    return [source for inner in gc.get_referents(x) for source in _sources(inner)]
+    return [*live, *(x for frame in stack for x in frame.held)]
 
 
 def variable_name(cell_id: int) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from sorus import primitives as P
 from sorus.errors import ExecutionError, ExecutionIndexError, SorusError
 from sorus.frontends.python.choices import Signal
+from sorus.frontends.python.flow import frames
 from sorus.frontends.python.flow.jumps import Jump
 from sorus.frontends.python.trace import current, unsupported
 from sorus.ir.graph import Node
@@ -25,6 +26,8 @@ class Guard:
         trace = current()
         self.region, self.last = trace.region, trace.region.graph.last
         self.errors = len(trace.run_time_errors)
+        if self.statement == "with" and not self.is_plain:
+            frames.hold_everything()  # The manager may have kept any of it.
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> bool:
@@ -38,6 +41,8 @@ class Guard:
             return False
         if not self.is_plain:
             self._check()
+        if error and self.statement == "try":
+            trace.frames[-1].held.append(error.outcome.result)  # It waits while `finally` runs.
         self.jump = error if self.statement == "with" else None
         return self.jump is not None
 

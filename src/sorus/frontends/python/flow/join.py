@@ -41,8 +41,9 @@ class Join:
     """`templates` and `cells` say what is passed. `pack` gives the values on one path, and
     `unpack` makes the state from the values that stand for all paths."""
 
-    def __init__(self, base: Snapshot, what: str) -> None:
-        self.base = base
+    def __init__(self, base: Snapshot, what: str, *, is_statement: bool = False) -> None:
+        """Unless it `is_statement`, the expression around it may hold whatever `base` has."""
+        self.base, self.is_statement = base, is_statement
         #: Such as "the branch at ...".
         self.what = f"the {what} at {''.join(origin())}"
         self.templates: dict[Key, Template] = {}
@@ -165,6 +166,16 @@ class Join:
             return
         trace, choices = current(), current().choices
         reachable = Snapshot([*frames.live_objects(), *others.values()])
+
+        def is_in_use(x: Any) -> bool:
+            if reachable.holds(x):
+                return True
+            if not self.base.holds(x):
+                return False
+            if self.is_statement:
+                frames.watch_caller()
+            return not self.is_statement
+
         for key, conflict in conflicts.items():
             message = f"after {self.what}, {self.name(key)} {conflict.reason}. {conflict.way_out}"
             if isinstance(key, Slot) and self.base.is_variable(key):
@@ -173,12 +184,12 @@ class Join:
             elif key == RESULT and trace.is_in_outermost_function and not choices.returns_apart:
                 choices.returns_apart = True
                 raise Retrace
-            elif not isinstance(key, Slot) or reachable.holds(self.base.holder(key)):
+            elif not isinstance(key, Slot) or is_in_use(self.base.holder(key)):
                 raise unsupported(message)
         uses = Counter(key for _, tree in copies for key in set(map(id, tree.sources)))
         uses.update(trace.look_alikes.keys())
         for copy, tree in copies:
-            if shared := [x for x in tree.sources if uses[id(x)] > 1 or reachable.holds(x)]:
+            if shared := [x for x in tree.sources if uses[id(x)] > 1 or is_in_use(x)]:
                 keep_apart([copy], shared, self.what)
 
     def name(self, key: Key) -> str:

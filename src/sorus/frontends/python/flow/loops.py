@@ -44,12 +44,13 @@ def for_loop(
     indexed = as_indexed(iterable)
     if indexed is None:
         state.check_iterator(iterable)
-        items, iterated = iter(iterable), current().frames[-1].iterated
-        iterated.append(items)
+        items, held = iter(iterable), current().frames[-1].held
+        place = len(held)
+        held.append(items)
         try:
             _PythonLoop(site, items, body, dead).trace(orelse)
         finally:
-            iterated.pop()
+            del held[place]
     else:
         _CountedLoop(site, indexed, body, dead, appended).trace(orelse)
 

@@ -52,7 +52,7 @@ class NativeLoop:
         self.base = Snapshot([*frames.roots(), *(c.variable for c in collectors)])
         self.collectors = [c for c in collectors if c.keep_if_unshared(self.base)]
         self.base = Snapshot(frames.roots()) if collectors else self.base
-        self.join = Carried(self.base, "loop")
+        self.join = Carried(self.base, "loop", is_statement=True)
         self.entry = Outcome.either(going, Exit.CONTINUE, Exit.NORMAL)
         self.exits = self.entry.exits
         self.given: dict[Key, Any] = {}

@@ -62,6 +62,7 @@ class Snapshot:
                 self._arrays.append((x, x.tobytes()))
             elif isinstance(x, Iterator):
                 self.iterators[id(x)] = x, operator.length_hint(x)
+                work += containers.held_by(x)
             else:
                 work += x.options if isinstance(x, Selected) else containers.held_by(x)
 
