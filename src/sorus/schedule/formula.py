@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from sorus import primitives as P
 from sorus.ir import dims
-from sorus.ir.dtypes import DType
+from sorus.ir.dtypes import DType, accumulator
 from sorus.ir.graph import Graph, Value
 from sorus.ir.primitive import Fusion, Primitive
 
@@ -98,6 +99,38 @@ class Formula:
             else:
                 terms.append(replace(term, arguments=tuple(place[i] for i in term.arguments)))
         return Formula(tuple(terms), tuple(place[index] for index in results)), operands
+
+    def unrounded(self) -> Formula:
+        """This formula, with the totals of 16-bit floats left as float32."""
+        wide = (replace(x, dtype=accumulator(x.dtype)) if x.is_reduction else x for x in self.terms)
+        return Formula(tuple(wide), self.results)
+
+    def of_partials(self) -> Formula:
+        """The formula that combines partial results of this one, which are all reductions."""
+        reductions = list(enumerate(self.terms[index] for index in self.results))
+        parts = [Term(accumulator(term.dtype), operand=index) for index, term in reductions]
+        totals = [Term(term.dtype, term.op, (index,)) for index, term in reductions]
+        return Formula((*parts, *totals), tuple(range(len(parts), 2 * len(parts))))
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """How many sweeps of a row must be over before each term can be computed."""
+        levels: list[int] = []
+        for term in self.terms:
+            levels.append(max((levels[i] for i in term.arguments), default=0) + term.is_reduction)
+        return levels
+
+    def reductions_of(self, sweep: int) -> dict[int, Term]:
+        numbered = enumerate(self.terms)
+        return {i: x for i, x in numbered if x.is_reduction and self.levels[i] == sweep + 1}
+
+    def varying(self, operands: Sequence[bool]) -> list[bool]:
+        """Whether each term changes along a row, given which operands do."""
+        varies: list[bool] = []
+        for term in self.terms:
+            inherited = any(varies[i] for i in term.arguments) and not term.is_reduction
+            varies.append(inherited if term.op else operands[term.operand])
+        return varies
 
     @property
     def symbols(self) -> frozenset[str]:

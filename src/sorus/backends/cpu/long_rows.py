@@ -1,7 +1,7 @@
 """Reductions with too few rows to share among threads, such as a batch norm of few channels.
 
 Each row is cut into parts, and each sweep becomes a launch of its own, after which the parts are
-combined. Elementwise work is repeated and not stored, so no more memory is read than in one kernel.
+combined.
 """
 
 from __future__ import annotations
@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sorus.backends.cpu.kernels.loops import Loops
+from sorus.backends.stages import launch_in_stages
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import accumulator
 from sorus.ir.types import CHANNEL_BLOCK, TensorType
 from sorus.primitives.shapes import reduced
-from sorus.schedule.formula import Formula, Term
+from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def launch_reductions(
     if not (fullest and cut):
         lowering.launch_loops(name, kernel, reads, writes, domain)
         return
-    (axis, parts), formula, operands = cut, kernel.formula, list(reads)
+    axis, parts = cut
 
     def in_parts(view: View) -> View:
         return view.broadcast(domain).split(
@@ -49,37 +50,24 @@ def launch_reductions(
 
     shape, order = in_parts(fullest).shape, in_parts(fullest).order()
     within = tuple(each + (each >= axis) for each in kernel.axes)
-    one_per_row = reduced(domain, kernel.axes)
 
-    def sweep(terms: Sequence[int], results: Sequence[View]) -> None:
-        part, used = formula.computing(terms)
-        views = [in_parts(operands[index]) for index in used]
-        lowering.launch_loops(name, Loops(part, within), views, results, shape)
-
-    unwritten = dict(zip(formula.results, writes, strict=True))
-    while due := _first_reductions(formula):
-        terms = [formula.terms[index] for index in due]
-        partials = [
-            lowering.fresh(TensorType(x.dtype, reduced(shape, within)), order) for x in terms
-        ]
-        sweep(due, partials)
-        totals = [
-            unwritten.pop(i) if i in unwritten else lowering.fresh(TensorType(x.dtype, one_per_row))
-            for i, x in zip(due, terms, strict=True)
-        ]
+    def reduce(formula: Formula, operands: Sequence[View], totals: Sequence[View]) -> None:
+        each = reduced(shape, within)
+        partials = [lowering.fresh(TensorType(x.dtype, each), order) for x in totals]
+        views = [in_parts(view) for view in operands]
+        lowering.launch_loops(name, Loops(formula, within), views, partials, shape)
         results = [total.split(axis, 1, 1) for total in totals]
-        combine = Loops(_combining(terms), (axis,))
-        lowering.launch_loops("parts", combine, partials, results, reduced(shape, within))
-        formula = formula.given({index: len(operands) + i for i, index in enumerate(due)})
-        operands += totals
+        combine = Loops(formula.of_partials(), (axis,))
+        lowering.launch_loops("parts", combine, partials, results, each)
 
-    pairs = unwritten.items()
-    if full := [(term, view) for term, view in pairs if view.shape == domain]:
-        sweep([term for term, _ in full], [in_parts(view) for _, view in full])
-    if small := [(term, view) for term, view in pairs if view.shape != domain]:
-        part, used = formula.computing([term for term, _ in small])
-        views, results = [operands[index] for index in used], [view for _, view in small]
-        lowering.launch_loops("parts", Loops(part), views, results, one_per_row)
+    def finish(formula: Formula, operands: Sequence[View], results: Sequence[View]) -> None:
+        if results[0].shape != domain:
+            lowering.launch_loops("parts", Loops(formula), operands, results, results[0].shape)
+            return
+        views, results = ([in_parts(view) for view in each] for each in (operands, results))
+        lowering.launch_loops(name, Loops(formula, within), views, results, shape)
+
+    launch_in_stages(lowering, kernel.formula, kernel.axes, reads, writes, domain, reduce, finish)
 
 
 def _cut(kernel: Loops, fullest: View, views: Sequence[View]) -> tuple[int, Dim] | None:
@@ -104,23 +92,3 @@ def _cut(kernel: Loops, fullest: View, views: Sequence[View]) -> tuple[int, Dim]
         if _ENOUGH_TASKS <= dims.typical(parts) * tasks <= most * tasks:
             return axis, parts
     return None
-
-
-def _first_reductions(formula: Formula) -> list[int]:
-    """The reductions that need no other."""
-    due: list[int] = []
-    late: set[int] = set()
-    for index, term in enumerate(formula.terms):
-        waits = not late.isdisjoint(term.arguments)
-        if term.is_reduction and not waits:
-            due.append(index)
-        if term.is_reduction or waits:
-            late.add(index)
-    return due
-
-
-def _combining(reductions: Sequence[Term]) -> Formula:
-    count = len(reductions)
-    parts = [Term(term.dtype, operand=index) for index, term in enumerate(reductions)]
-    totals = [Term(term.dtype, term.op, (index,)) for index, term in enumerate(reductions)]
-    return Formula((*parts, *totals), tuple(range(count, 2 * count)))

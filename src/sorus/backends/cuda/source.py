@@ -15,14 +15,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sorus.errors import ExecutionError
+from sorus.executable.cuda.plan import FAILED_LAUNCH, FAILED_VALUE, KERNEL_NAME
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType
 from sorus.schedule.views import View
-
-NAME = "kernel"
-#: The int64 words at `error`: the number of the first launch that failed, and one number of its.
-FAILED_LAUNCH, FAILED_VALUE = range(2)
 
 
 class Found:
@@ -35,7 +32,7 @@ Part = type[ExecutionError] | type[Found] | str | Dim
 class Source(NamedTuple):
     """It holds no name of the user's, so equal kernels have equal text."""
 
-    #: A Python module that defines the Triton function `NAME`.
+    #: A Python module that defines the Triton function `KERNEL_NAME`.
     text: str
     #: The dtype that each pointer points to. A bool is a byte that holds 0 or 1.
     pointers: tuple[DType, ...]
@@ -57,7 +54,7 @@ class Kernel(abc.ABC):
 
 
 class Code:
-    """Values are text: names, and expressions over them. The text sees `tl`."""
+    """Values are text: names, and expressions over them. The text sees `tl` and `libdevice`."""
 
     def __init__(self, operands: Sequence[View]) -> None:
         #: Each points at its view's first element, so only strides are left to apply.
@@ -74,9 +71,12 @@ class Code:
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
 
+    def name(self, hint: str) -> str:
+        return f"{hint}_{next(self._numbers)}"
+
     def let(self, hint: str, expression: str) -> str:
         """A new variable."""
-        name = f"{hint}_{next(self._numbers)}"
+        name = self.name(hint)
         self.line(f"{name} = {expression}")
         return name
 
@@ -125,7 +125,9 @@ class Code:
         parameters = [*self.pointers, *self._sizes.values()]
         parameters += ["error", "launch"] if self._failure else []
         header = "import triton\nimport triton.language as tl\n"
-        kernel = "\n".join([f"@triton.jit\ndef {NAME}({', '.join(parameters)}):", *self._lines, ""])
+        header += "from triton.language.extra import libdevice\n"
+        signature = f"def {KERNEL_NAME}({', '.join(parameters)}):"
+        kernel = "\n".join(["@triton.jit", signature, *(self._lines or ["    pass"]), ""])
         text = "\n\n".join([header, *self._helpers, kernel])
         sizes, settings = tuple(self._sizes), (self.warps, self.stages)
         return Source(text, self._dtypes, sizes, self._programs, *settings, self._failure)

@@ -53,7 +53,7 @@ def write_strips(loops: Nest, cycles: kl.Index) -> None:
     sets, columns = count_of(loops.kept), vector.size
     width = even_strip(sets, columns, _MOST_STRIP, lanes, call.size(THREADS))
     strips = kl.ceil_div(columns, width)
-    due = loops.reductions_of(0)
+    due = loops.formula.reductions_of(0)
     arrays = call.scratch(*((_total_dtype(term), _MOST_STRIP) for term in due.values()))
     totals = dict(zip(due, arrays, strict=True))
     *outer, inner = loops.reduced
