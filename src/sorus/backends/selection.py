@@ -61,6 +61,14 @@ class Table(NamedTuple):
         return row.launch
 
 
+def attention_operands(node: Node, inputs: Sequence[View]) -> list[View]:
+    """The matrices with all of the result's batch axes, and the bias with the scores' shape."""
+    batch, matrices = node.outputs[0].shape[:-2], len(node.op.inputs) - 1
+    scores = (*batch, inputs[0].shape[-2], inputs[1].shape[-2])
+    reads = [view.broadcast((*batch, *view.shape[-2:])) for view in inputs[:matrices]]
+    return reads + [bias.broadcast(scores) for bias in inputs[matrices:]]
+
+
 def launch_bitcast(lowering: KernelLowering, node: Node, x: View) -> View:
     result, bits = lowering.fresh(node.output.type), BY_SHORT_NAME[f"u{8 * x.dtype.itemsize}"]
     lowering.copy(replace(x, dtype=bits), replace(result, dtype=bits), "bitcast")
