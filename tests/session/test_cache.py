@@ -239,6 +239,18 @@ def test_the_least_recently_used_entries_go(compiles, folder, monkeypatch):
     assert (folder / "notes.txt").exists()
 
 
+def test_a_crowded_cache_is_seldom_listed_and_keeps_its_limit(folder, monkeypatch):
+    most, listings, entries = 2 << 20, [], cache.entries
+    monkeypatch.setenv("SORUS_CACHE_LIMIT", str(most))
+    monkeypatch.setattr(cache, "entries", lambda: listings.append(None) or entries())
+    for number in range(200):
+        cache.store(cache.key_of(str(number)), lambda: [[b"small"]])
+    assert len(listings) < 70
+    for number in range(8):
+        cache.store(cache.key_of("large", str(number)), lambda: [[bytes(most // 5)]])
+        assert sum(entry.nbytes for entry in entries()) <= most
+
+
 def test_a_model_over_the_limit_runs_and_evicts_nothing(compiles, monkeypatch):
     monkeypatch.setenv("SORUS_CACHE_LIMIT", str(2 * NBYTES))
     compiles(adder(0))

@@ -40,6 +40,16 @@ class Entry(NamedTuple):
     last_used: float
 
 
+class _Slack(NamedTuple):
+    """How much this process may store in a folder before it lists the folder again."""
+
+    entries: int = 0
+    nbytes: int = 0
+
+
+_slack: dict[tuple[Path, int], _Slack] = {}
+
+
 def directory() -> Path:
     if os.environ.get("SORUS_CACHE_DIR"):
         return Path(os.path.expanduser(os.environ["SORUS_CACHE_DIR"]))
@@ -104,7 +114,7 @@ def store(key: str, contents: Callable[[], Contents]) -> list[Array]:
         descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", folder)
         with open(descriptor, "w+b") as file:
             sections = _write_and_read(file, key, contents())
-            if os.fstat(descriptor).st_size <= most:
+            if (nbytes := os.fstat(descriptor).st_size) <= most:
                 os.replace(partial, folder / f"{key}.entry")
     except OSError as error:
         warnings.warn(
@@ -117,7 +127,11 @@ def store(key: str, contents: Callable[[], Contents]) -> list[Array]:
     finally:
         if partial:
             _remove(Path(partial))
-    trim(most)
+    slack = _slack.get((folder, most), _Slack())
+    if slack.entries and nbytes <= slack.nbytes:
+        _slack[folder, most] = _Slack(slack.entries - 1, slack.nbytes - nbytes)
+    else:
+        trim(most)
     return sections
 
 
@@ -156,11 +170,13 @@ def trim(most: int) -> None:
     for partial in _files(_PARTIAL_NAME):
         if time.time() - partial.last_used > _ABANDONED_SECONDS:
             _remove(partial.path)
-    total = 0
-    for entry in entries():
+    total, found = 0, entries()
+    for entry in found:
         total += entry.nbytes
         if total > most:
             _remove(entry.path)
+    # Listing thousands of entries takes longer than compiling a small one.
+    _slack[directory(), most] = _Slack(len(found) // 16, min(most - total, most // 100))
 
 
 def _remove(path: Path) -> None:
