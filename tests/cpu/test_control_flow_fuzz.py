@@ -1,7 +1,7 @@
 """Random programs of nested loops, branches, calls, updates and overwrites, against the reference.
 
 All arithmetic is on integers that wrap, so the results must be identical. The sizes lie on both
-sides of the limit below which code is inlined. `SORUS_FUZZ_SEEDS=first,count` runs others.
+sides of the limit below which code is inlined. SORUS_FUZZ_SEEDS says how many.
 """
 
 import os
@@ -20,7 +20,7 @@ from sorus.ir.dtypes import i64
 from sorus.ir.printer import to_text
 from sorus.ir.types import TensorType
 
-FIRST, COUNT = map(int, os.environ.get("SORUS_FUZZ_SEEDS", "0,32").split(","))
+SEEDS = int(os.environ.get("SORUS_FUZZ_SEEDS", "32"))
 
 
 class Generator:
@@ -207,7 +207,7 @@ def outcome(run, inputs, shown):
         return str(error), list(shown)
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_program(seed, monkeypatch):
     if seed % 4 == 0:
         monkeypatch.setattr(parts, "_MAX_WHOLE", 6)

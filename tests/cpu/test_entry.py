@@ -217,10 +217,12 @@ def test_no_path_leaks_a_reference(reporting):
                 with pytest.raises(ExecutionError):
                     entry(X, size)
         gc.collect()
+        # NumPy looks attributes up by temporary strings, of which this cache keeps up to 4,096.
+        sys._clear_type_cache()
         return np.array([*map(sys.getrefcount, (X, f32, i64, None)), sys.getallocatedblocks()])
 
     exercise()
-    assert np.abs(exercise() - exercise()).max() < 100
+    assert np.abs(exercise() - exercise()).max() < 30
 
 
 def test_an_entry_keeps_its_program_and_a_cycle_through_it_is_collected():

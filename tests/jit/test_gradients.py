@@ -288,7 +288,7 @@ def test_stop_gradient():
     def fn(x):
         return np.sum(x * sorus.stop_gradient({"x": x})["x"])
 
-    assert fn(X) == X @ X
+    assert fn(X) == np.sum(X * X)
     np.testing.assert_allclose(sorus.grad(fn)(X), X)
 
 
