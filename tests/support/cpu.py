@@ -169,10 +169,13 @@ def module_of(cases):
 
 def check_cases(cases, *size_sets, threads=(1, 3), target=HOST):
     """As `check`, for each dict of sizes."""
-    module = module_of(cases)
+    comparisons = [(case.label, case.compare) for case in cases]
+    _compare(module_of(cases), inputs_of(cases, size_sets), comparisons, threads, target)
+
+
+def inputs_of(cases, size_sets):
     given = [item for case in cases for item in case.inputs]
-    sets = [[_array(x, sizes, i) for i, x in enumerate(given)] for sizes in size_sets or [{}]]
-    _compare(module, sets, [(case.label, case.compare) for case in cases], threads, target)
+    return [[_array(x, sizes, i) for i, x in enumerate(given)] for sizes in size_sets or [{}]]
 
 
 def constant(ops, *shape, dtype=f32):

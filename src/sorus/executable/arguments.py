@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sorus.errors import InputError
 from sorus.executable.interface import TensorInfo
+from sorus.executable.resident import Resident
 
 Array = NDArray[Any]
 
@@ -31,13 +32,20 @@ def in_order(inputs: Sequence[TensorInfo], feed: Mapping[str, Any]) -> list[Any]
 
 
 def checked_inputs(
-    inputs: Sequence[TensorInfo], arguments: Sequence[Any], memory_limit: int
-) -> tuple[list[Array], dict[str, int]]:
-    """The arguments as row-major arrays, and the value of each symbolic size."""
+    inputs: Sequence[TensorInfo],
+    arguments: Sequence[Any],
+    memory_limit: int,
+    residents: tuple[type[Resident], ...] = (),
+) -> tuple[list[Any], dict[str, int]]:
+    """The arguments as row-major arrays, and the value of each symbolic size. Those of the classes
+    `residents` stay as they are."""
     arrays = []
     sizes: dict[str, int] = {}
     for info, argument in zip(inputs, arguments, strict=True):
-        array = _as_array(info, argument)
+        is_resident = isinstance(argument, residents)
+        array = argument if is_resident else _as_array(info, argument)
+        if is_resident and array.dtype != info.dtype:
+            raise InputError(_mismatch(info, array))
         if array.ndim != len(info.shape):
             raise InputError(f"{_mismatch(info, array)}: it needs {len(info.shape)} axes")
         for axis, (dim, size) in enumerate(zip(info.shape, array.shape, strict=True)):
@@ -50,7 +58,9 @@ def checked_inputs(
                     f"the sizes of the inputs disagree: {dim!r} is {sizes[dim]} in {first!r}, "
                     f"but {size} on axis {axis} of {info.name!r}"
                 )
-        if not (array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+        if not is_resident and not (
+            array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+        ):
             array = _copied(info, array, memory_limit)
         arrays.append(array)
     return arrays, sizes

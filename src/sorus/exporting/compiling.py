@@ -10,8 +10,10 @@ from sorus import compiler
 from sorus import kernel as kl
 from sorus.backends.cpu import codegen
 from sorus.backends.cpu.driver import Driver
-from sorus.backends.cpu.frames import Place, WeightLayout
 from sorus.backends.cpu.workspace import Workspace
+from sorus.backends.description import shown
+from sorus.backends.weights import WeightLayout
+from sorus.errors import UnsupportedError
 from sorus.executable.image import aligned_pieces
 from sorus.executable.interface import TensorInfo
 from sorus.exporting import weights_file
@@ -42,18 +44,21 @@ class _SharedWeights(WeightLayout):
         self._by_contents: dict[Hashable, Literal] = {}
         self._firsts: dict[Literal, Literal] = {}
 
-    def place(self, buffer: Buffer) -> Place:
+    def offset_of(self, buffer: Buffer) -> int:
         literal = buffer.literal
         assert literal is not None
         if literal not in self._firsts:
             digest = hashlib.sha256(literal.read().tobytes()).digest()
             self._firsts[literal] = self._by_contents.setdefault(digest, literal)
-        return super().place(dataclasses.replace(buffer, literal=self._firsts[literal]))
+        return super().offset_of(dataclasses.replace(buffer, literal=self._firsts[literal]))
 
 
 def optimize(plan: Plan) -> None:
     for entry in plan.entries:
         compiler.optimize(entry.module)
+        for node in (node for node in entry.module.walk() if node.op.communicates):
+            problem = "an export runs on its own, so it can't communicate with other ranks"
+            raise UnsupportedError(node.blame(f"{problem}: export a function without collectives"))
 
 
 def generate(plan: Plan, name: str, target: Target) -> Standalone:
@@ -86,7 +91,7 @@ def _define_entry(entry: EntryPoint, driver: Driver, number: int) -> Compiled:
     renamed = {old: dims.symbol(new) for old, new in entry.symbol_names.items()}
 
     def as_named(info: TensorInfo, shape: dims.Shape) -> TensorInfo:
-        return info._replace(shape=codegen.shown([dims.substitute(x, renamed) for x in shape]))
+        return info._replace(shape=shown([dims.substitute(x, renamed) for x in shape]))
 
     inputs = [
         TensorInfo(info.name, "int64", []) if i in entry.sizing else as_named(info, view.shape)

@@ -5,23 +5,23 @@ from typing import NamedTuple
 
 from sorus import kernel as kl
 from sorus.backends.cpu import inline
+from sorus.backends.cpu.collectives import channels_of
 from sorus.backends.cpu.driver import Driver
-from sorus.backends.cpu.frames import WeightLayout
 from sorus.backends.cpu.invocation import Kernel, compile_kernel
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.prologue import Tables
 from sorus.backends.cpu.runtime import arena, launch, poll, pool, python_entry, stash
 from sorus.backends.cpu.selection import TABLE
 from sorus.backends.cpu.sizes import THREADS, SizeWords
-from sorus.executable.interface import HostCall, Interface, LaunchInfo, TensorInfo
-from sorus.ir import dims
+from sorus.backends.description import described
+from sorus.backends.weights import WeightLayout
+from sorus.executable.interface import Interface
 from sorus.ir.dtypes import Array
 from sorus.ir.graph import Module
 from sorus.native.target import Target
 from sorus.schedule import steps
 from sorus.schedule.buffers import Buffer, Home
 from sorus.schedule.coalesce import coalesce
-from sorus.schedule.views import View
 
 
 class Generated(NamedTuple):
@@ -63,30 +63,10 @@ def drivers_for(modules: Sequence[Module], code: kl.Module, weights: WeightLayou
 
 def interface_of(module: Module, driver: Driver) -> Interface:
     """The driver must have been defined."""
-    schedule, tables = driver.schedule, driver.tables
-    returned = [name for i, name in enumerate(module.output_names) if i not in module.overwrites]
-    return Interface(
-        inputs=list(map(_tensor_info, module.input_names, schedule.main.inputs)),
-        outputs=list(map(_tensor_info, returned, schedule.main.outputs)),
-        symbols=schedule.input_symbols,
-        errors=[list(template) for template in tables.errors],
-        launches=[LaunchInfo(s.name, list(s.origin), str(s.flops)) for s in tables.launches],
-        weight_bytes=driver.weights.nbytes,
-        overwritten=list(module.overwrites.values()),
-        host_calls=[
-            HostCall(step.number, [_tensor_info("", view) for view in step.reads])
-            for step in tables.host_calls
-        ],
-        has_calls=bool(schedule.callees),
-    )
-
-
-def _tensor_info(name: str, view: View) -> TensorInfo:
-    return TensorInfo(name, view.dtype.name, shown(view.shape), view.buffer.home is Home.ARENA)
-
-
-def shown(shape: Sequence[dims.Dim]) -> list[int | str]:
-    return [d if isinstance(d, int) else dims.symbol_name(d) or str(d) for d in shape]
+    tables, nbytes = driver.tables, driver.weights.nbytes
+    return described(
+        module, driver.schedule, tables.launches, tables.host_calls, nbytes, tables.errors
+    )._replace(channels=channels_of(driver.schedule))
 
 
 def define_runtime(code: kl.Module) -> None:

@@ -4,11 +4,13 @@ import functools
 import itertools
 
 from sorus import kernel as kl
-from sorus.backends.cpu.frames import FrameLayout, WeightLayout
+from sorus.backends.cpu.collectives import channels_of
+from sorus.backends.cpu.frames import FrameLayout
 from sorus.backends.cpu.prologue import TOO_MANY_BYTES, Prologue, Tables
 from sorus.backends.cpu.routine import RoutineWriter
-from sorus.backends.cpu.runtime import arena, calling, launch, poll
+from sorus.backends.cpu.runtime import arena, calling, launch, poll, transfers
 from sorus.backends.cpu.sizes import THREADS, CheckedSizes
+from sorus.backends.weights import WeightLayout
 from sorus.native import abi
 from sorus.schedule import steps
 from sorus.schedule.buffers import Home
@@ -28,7 +30,7 @@ class Driver:
         module = self.tables.module
         measure = kl.Function(abi.MEASURE + suffix, calling.MEASURE)
         run = kl.Function(abi.RUN + suffix, calling.RUN)
-        run.define(module, self.run, export=True)
+        run.define(module, self.settled if channels_of(self.schedule) else self.run, export=True)
         measure.define(module, self.measure, export=True)
         for routine in self.schedule.callees:
             self.tables.callees[routine].define(module, functools.partial(self.called, routine))
@@ -70,6 +72,14 @@ class Driver:
                 for index, dim in enumerate(view.shape, self.shape_starts[step.output]):
                     shapes[index] = writer.size(dim)
         return 0
+
+    def settled(self, context: kl.Ptr, *arguments: kl.Ptr) -> kl.Val:
+        """`run`, which leaves nothing in flight if it fails."""
+        run = kl.private_function(self.tables.module, "run", calling.RUN, self.run)
+        error = run(context, *arguments)
+        with kl.when(error != 0):
+            transfers.settle(context)
+        return error
 
     def called(self, routine: Routine, caller: kl.Ptr, tensors: kl.Ptr) -> int:
         """The frame is in the arena, so that deep recursion takes little of the thread's stack."""

@@ -1,13 +1,12 @@
 """Where everything lives at run time: each buffer is a word of the frame plus a fixed offset."""
 
 import itertools
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sorus.backends.cpu.parts import Parts
 from sorus.backends.cpu.runtime.launch import WEIGHTS_WORD
+from sorus.backends.weights import Place, WeightLayout
 from sorus.ir import dims
-from sorus.ir.literal import Literal
 from sorus.native.abi import aligned_size
 from sorus.schedule import arena
 from sorus.schedule.buffers import Buffer, Home
@@ -15,26 +14,6 @@ from sorus.schedule.steps import Block, Check, Limit, Routine, Step
 
 #: An inner block with no more fixed bytes than this gets them once, with its routine's.
 _MAX_PREALLOCATED = 256 * 1024
-
-
-class Place(NamedTuple):
-    word: int
-    offset: int = 0
-
-
-@dataclass
-class WeightLayout:
-    """The weights that kernels use, end to end in the order of their first use."""
-
-    offsets: dict[Literal, int] = field(default_factory=dict)
-    nbytes: int = 0
-
-    def place(self, buffer: Buffer) -> Place:
-        assert buffer.literal is not None
-        if buffer.literal not in self.offsets:
-            self.offsets[buffer.literal] = self.nbytes
-            self.nbytes += aligned_size(dims.evaluate(buffer.nbytes, {}))
-        return Place(WEIGHTS_WORD, self.offsets[buffer.literal])
 
 
 class StageLayout(NamedTuple):
@@ -76,7 +55,9 @@ class FrameLayout:
 
     def place(self, buffer: Buffer) -> Place:
         buffer = buffer.root
-        return self.weights.place(buffer) if buffer.home is Home.WEIGHTS else self._places[buffer]
+        if buffer.home is Home.WEIGHTS:
+            return Place(WEIGHTS_WORD, self.weights.offset_of(buffer))
+        return self._places[buffer]
 
     def _lay_out(self, block: Block, start: int, *, is_outermost: bool = False) -> int:
         """Fixed slots go in the memory of the routine's first stage, from the offset `start`, so

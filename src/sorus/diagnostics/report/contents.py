@@ -6,7 +6,7 @@ import sorus
 from sorus import compiler
 from sorus import kernel as kl
 from sorus.backends.cpu import codegen
-from sorus.backends.cpu.frames import WeightLayout
+from sorus.backends.weights import WeightLayout
 from sorus.diagnostics.profiling import profile
 from sorus.diagnostics.report.graphs import Drawing, Json, Origins, own_origin
 from sorus.diagnostics.report.memory import Timeline

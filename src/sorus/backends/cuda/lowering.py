@@ -1,0 +1,32 @@
+"""From nodes to launches of Triton kernels."""
+
+from collections.abc import Callable, Sequence
+
+from sorus.backends.cuda.kernels.loops import Loops
+from sorus.backends.cuda.loop_launches import launch_loops
+from sorus.backends.lowering import KernelLowering
+from sorus.ir.dims import Shape
+from sorus.ir.graph import Node
+from sorus.schedule.formula import Formula
+from sorus.schedule.views import View
+
+
+class CudaLowering(KernelLowering):
+    def __init__(self, launcher_of: Callable[[Node], Callable[..., object]], tf32: bool) -> None:
+        super().__init__(launcher_of)
+        #: Whether products of float32 may round their operands to 10 bits, for the tensor cores.
+        self.tf32 = tf32
+
+    def copy_kernel(self, view: View) -> Loops:
+        return Loops(Formula.copy(view.dtype))
+
+    def launch_formula(
+        self,
+        name: str,
+        formula: Formula,
+        axes: tuple[int, ...],
+        reads: Sequence[View],
+        writes: Sequence[View],
+        domain: Shape,
+    ) -> None:
+        launch_loops(self, name, Loops(formula, axes), reads, writes, domain)

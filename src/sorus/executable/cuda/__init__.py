@@ -1,0 +1,1 @@
+"""Running a launch plan on an NVIDIA GPU, or in Triton's interpreter."""
