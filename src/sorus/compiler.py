@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from sorus import primitives as P
 from sorus.backends.cpu import codegen, selection
 from sorus.backends.selection import Table
 from sorus.errors import InternalError, SorusError
@@ -12,6 +13,7 @@ from sorus.ir.verifier import verify
 from sorus.native import llvm
 from sorus.native.target import Target
 from sorus.passes.cleanup import eliminate_common, eliminate_dead
+from sorus.passes.collectives import simplify_collectives
 from sorus.passes.decompose import decompose
 from sorus.passes.fuse import fuse
 from sorus.passes.layout import assign_layouts
@@ -35,6 +37,7 @@ def _decompose(module: Module, budget: Budget, table: Table) -> None:
 
 PASSES: dict[str, Callable[[Module, Budget, Table], None]] = {
     "unmark": lambda module, budget, table: unmark(module),
+    "collectives": lambda module, budget, table: simplify_collectives(module, P.wait in table.rows),
     "simplify": lambda module, budget, table: simplify(module, budget),
     "recognize": _recognize,
     "recurrences": lambda module, budget, table: batch_input_products(module, budget),

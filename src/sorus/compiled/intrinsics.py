@@ -17,7 +17,7 @@ from sorus.ir.primitive import Primitive
 _U32 = supported_dtype(np.dtype(np.uint32))
 
 
-def primitive(op: Primitive, *inputs: Any, **attrs: Any) -> Any:
+def primitive(op: Primitive, /, *inputs: Any, **attrs: Any) -> Any:
     """The array that a primitive gives for these arrays."""
     if active_trace():
         return array(ops().emit(op, *(operand(x).value for x in inputs), **attrs))

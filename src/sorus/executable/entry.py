@@ -11,7 +11,8 @@ import numpy as np
 
 from sorus.errors import EXECUTION_ERRORS, ExecutionError, InternalError
 from sorus.executable.interface import Form, Interface, TensorInfo
-from sorus.native import abi, python_abi
+from sorus.mpi import linking
+from sorus.native import abi, mpi_abi, python_abi
 
 _PYTHON_KINDS: dict[str, tuple[int, type]] = {
     "bool": (python_abi.BOOL, bool),
@@ -128,6 +129,9 @@ def _refuse(interface: Interface, output: int, address: int) -> NoReturn:
 def _host(
     interface: Interface, callbacks: Sequence[Callable[..., object]], number: int, address: int
 ) -> None:
+    if number == mpi_abi.HOST_CALL:
+        linking.serve(*_words(address, 3))
+        return
     call = interface.host_calls[number]
     words = iter(_words(address, sum(1 + len(info.shape) for info in call.operands)))
     arrays = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,8 @@ class Interface(NamedTuple):
     overwritten: list[int]
     host_calls: list[HostCall]
     has_calls: bool
+    #: The groups and the peers that it talks to, as `mpi_abi.channel_name` gives them.
+    channels: Sequence[str] = ()
 
     def to_json(self) -> bytes:
         return json.dumps(self._asdict()).encode()

@@ -5,13 +5,19 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from sorus.mpi import launcher
+
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def available_cpus() -> int:
-    """The CPUs that affinity and every enclosing cgroup's quota allow."""
+    """The CPUs that affinity and every enclosing cgroup's quota allow. The ranks of a job that
+    are on one host share what it has, unless the launcher has bound them to less."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    sharers = launcher.ranks_on_host()
+    if sharers > 1:
+        cpus = min(cpus, max(launcher.host_cpus() // sharers, 1))
     for folder in _cgroup_folders("cpu"):
         limit = _numbers(folder / "cpu.max") or [
             *_numbers(folder / "cpu.cfs_quota_us"),
@@ -19,7 +25,7 @@ def available_cpus() -> int:
         ]
         if len(limit) == 2 and min(limit) > 0:
             # Rounding up would have threads spin through the quota and then be throttled.
-            cpus = min(cpus, max(math.floor(limit[0] / limit[1]), 1))
+            cpus = min(cpus, max(math.floor(limit[0] / limit[1] / sharers), 1))
     return cpus
 
 

@@ -14,6 +14,7 @@ from sorus.executable.entry import EntryTable
 from sorus.executable.image import Image
 from sorus.executable.interface import Form
 from sorus.executable.runtime import Runtime
+from sorus.mpi import linking
 from sorus.native import abi, python_abi
 from sorus.native.llvm import Library
 
@@ -26,7 +27,10 @@ class _Loaded:
     def __init__(self, image: Image, runtime: Runtime, threads: int) -> None:
         interface = image.interface
         self._weights = image.weights
-        self._library = Library(image.code, [abi.MEASURE, abi.RUN], runtime.addresses)
+        imports = runtime.addresses
+        if interface.channels:
+            imports = imports | linking.imports(interface.channels)
+        self._library = Library(image.code, [abi.MEASURE, abi.RUN], imports)
         self.table = python_abi.Loaded(
             measure=self._library.address(abi.MEASURE),
             run=self._library.address(abi.RUN),

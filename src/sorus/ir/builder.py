@@ -29,7 +29,7 @@ class Builder:
         self.before = before
         self.origin = origin
 
-    def emit(self, op: Primitive, *inputs: Value, **attrs: Any) -> Value:
+    def emit(self, op: Primitive, /, *inputs: Value, **attrs: Any) -> Value:
         (result,) = self.emit_all(op, inputs, attrs)
         return result
 

@@ -129,6 +129,9 @@ class Primitive:
     free_inputs: tuple[str, ...] = ()
     fusion: Fusion = Fusion.OPAQUE
     effect: Effect = Effect.NONE
+    #: Whether its effect is on other ranks alone. Work without effects may move across it, and
+    #: nothing is kept intact for its sake, since a job does not outlive its failure.
+    communicates: bool = False
     #: Whether bad data can stop the program, although an unused result is not computed at all.
     may_fail: bool = False
     #: Whether the result is the first input with a part changed, which can happen in place.
@@ -177,6 +180,11 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether a call may end at it, leaving the caller to look at what was done before."""
+        return self.may_fail or (self.effect is not Effect.NONE and not self.communicates)
 
     def input_name(self, position: int) -> str:
         return self.inputs[min(position, len(self.inputs) - 1)].rstrip("?*")

@@ -67,6 +67,9 @@ class Context(ctypes.Structure):
         ("stack_limit", _Word),
         # The address of the count of seeded draws, which all calls of a session or instance share.
         ("draws", _Word),
+        # Null, or a function of the context to call between kernels, and when it next has work.
+        ("progress", _Word),
+        ("next_progress", _Word),
         ("fuel", _Word),
         ("next_poll", _Word),
         ("arena", _Word),

@@ -16,7 +16,7 @@ from sorus.ir import dims
 from sorus.ir.core import literal_of
 from sorus.ir.dims import Shape
 from sorus.ir.graph import Graph, Module, Node, Value, merge_origins
-from sorus.ir.primitive import Effect, Fusion
+from sorus.ir.primitive import Fusion
 from sorus.passes.ordering import advance, delay_reshapes
 from sorus.primitives.quantization import BYTES
 from sorus.primitives.shapes import reduced
@@ -76,7 +76,7 @@ def _fuse_graph(graph: Graph) -> None:
     last_anchor = horizon = -1
     for node in position:
         last_anchor = position[node] if node.op.fusion is Fusion.ANCHOR else last_anchor
-        horizon = last_anchor if node.op.may_fail or node.op.effect is not Effect.NONE else horizon
+        horizon = last_anchor if node.op.may_stop else horizon
         producers = dict.fromkeys(group_of[v.node] for v in node.reads() if v.node in group_of)
         for other in producers:
             other.is_open &= position[other.nodes[-1]] >= horizon or not _frees_memory(other)

@@ -40,7 +40,7 @@ def advance(graph: Graph, position: Mapping[Node, int], wanted: Mapping[Node, in
     turns, barrier, barriers = itertools.count(1), -1, {}
     for node in graph:
         barriers[node] = barrier
-        if node.effect is not Effect.NONE or _may_fail(node):
+        if may_stop(node):
             barrier = position[node]
     for node in sorted(wanted, key=wanted.__getitem__):
         needed = _needs(node, wanted[node], places)
@@ -54,8 +54,8 @@ def advance(graph: Graph, position: Mapping[Node, int], wanted: Mapping[Node, in
         graph.insert(node)
 
 
-def _may_fail(node: Node) -> bool:
-    return node.op.may_fail or any(x.op.may_fail for region in node.regions for x in region.walk())
+def may_stop(node: Node) -> bool:
+    return node.op.may_stop or any(x.op.may_stop for region in node.regions for x in region.walk())
 
 
 def _is_movable(node: Node) -> bool:
@@ -63,7 +63,7 @@ def _is_movable(node: Node) -> bool:
         return True
     is_small = all(dims.bounds(x.type.size)[1] <= _SMALL for x in (*node.inputs, *node.outputs))
     is_plain = node.op.isolated or not node.regions
-    return is_small and is_plain and node.effect is Effect.NONE and not _may_fail(node)
+    return is_small and is_plain and node.effect is Effect.NONE and not may_stop(node)
 
 
 def _producers(node: Node, places: Mapping[Node, _Place]) -> Iterable[Node]:

@@ -12,6 +12,8 @@ from sorus.primitives.collectives import (
     receive,
     reduce_scatter,
     send,
+    swap_blocks,
+    wait,
 )
 from sorus.primitives.contraction import matmul
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
@@ -202,6 +204,7 @@ __all__ = [
     "stop_gradient",
     "strided",
     "sub",
+    "swap_blocks",
     "tanh",
     "threefry",
     "transpose",
@@ -209,6 +212,7 @@ __all__ = [
     "unpool",
     "unstash",
     "update_slice",
+    "wait",
     "weight_only_matmul",
     "where",
     "while_",

@@ -15,6 +15,7 @@ from sorus.ir.dims import Shape
 from sorus.ir.dtypes import Array, DType, accumulator
 from sorus.ir.primitive import Checks, Effect, Primitive
 from sorus.ir.types import TensorType
+from sorus.mpi.peers import OverMpi
 from sorus.primitives.shapes import check_axes, with_size
 
 Group = tuple[int, ...]
@@ -33,11 +34,13 @@ class Peers(Protocol):
     def receive(self, peer: int, tag: int) -> Array: ...
 
 
-PEERS: ContextVar[Peers] = ContextVar("peers")
+PEERS: ContextVar[Peers] = ContextVar("peers", default=OverMpi())  # noqa: B039
 
 
 def _collective(name: str, type_rule: Any, reference: Any, *attrs: str) -> Primitive:
-    return Primitive(name, ("x",), type_rule, reference, attrs=attrs, effect=Effect.ORDERED)
+    return Primitive(
+        name, ("x",), type_rule, reference, attrs=attrs, effect=Effect.ORDERED, communicates=True
+    )
 
 
 def _same_type(checks: Checks, x: TensorType, **_: Any) -> TensorType:
@@ -142,4 +145,26 @@ receive = Primitive(
     lambda *, peer, tag, **_: PEERS.get().receive(peer, tag),
     attrs=("peer", "tag", "dtype", "shape"),
     effect=Effect.ORDERED,
+    communicates=True,
 )
+
+
+def _swap_type(
+    checks: Checks, x: TensorType, *, sent: Shape, received: Shape, **_: Any
+) -> TensorType:
+    checks.that(x.rank == 1, "the operand must be a vector")
+    checks.equal(x.shape[0], dims.total(sent), "the blocks must add up to ", x.shape[0])
+    return TensorType(x.dtype, (dims.total(received),))
+
+
+def _swap(x: Array, *, sent: tuple[int, ...], group: Group, member: int, **_: Any) -> Array:
+    peers = PEERS.get()
+    theirs = zip(peers.exchange(x, group), peers.exchange(np.array(sent), group), strict=True)
+    return np.concatenate([_block(y, 0, tuple(sizes), member) for y, sizes in theirs])
+
+
+#: Member `i` gets the `i`th block of each member's vector. Only passes make this.
+swap_blocks = _collective("swap_blocks", _swap_type, _swap, "sent", "received", "group", "member")
+
+#: The only reader of a collective that merely starts where it stands. Only passes make this.
+wait = _collective("wait", _same_type, lambda x: x)

@@ -98,7 +98,7 @@ class Term:
     def __neg__(self) -> Term:
         return apply(PRIMITIVES["neg"], self)
 
-    def emit(self, op: Primitive, **attrs: Any) -> Term:
+    def emit(self, op: Primitive, /, **attrs: Any) -> Term:
         return Term(self.ops, self.ops.emit(op, self.value, **attrs))
 
 

@@ -252,7 +252,7 @@ class Lowering(abc.ABC):
 
     def _note_effects(self, node: Node, own: Sequence[Step]) -> None:
         self._last_steps[node] = own[-1]
-        if node.op.may_fail or node.op.effect is not Effect.NONE:
+        if node.op.may_stop:
             # An update checks everything first, in a launch that writes nothing.
             for step in own:
                 if isinstance(step, Launch) and not (node.op.updates and step.writes):

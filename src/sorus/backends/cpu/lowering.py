@@ -39,6 +39,8 @@ class CpuLowering(KernelLowering):
         super().__init__(launcher_of)
         self.target = target
         self._halo_of = halo_of
+        #: For each collective that is in flight, what launches its wait.
+        self.waits: dict[Value, Callable[[], None]] = {}
 
     def copy_kernel(self, view: View) -> Loops:
         return Loops(Formula.copy(view.dtype))

@@ -3,7 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from sorus import primitives as P
-from sorus.backends.cpu import convolution, filter_gradients, integer_products, pooling, weight_only
+from sorus.backends.cpu import (
+    collectives,
+    convolution,
+    filter_gradients,
+    integer_products,
+    pooling,
+    weight_only,
+)
 from sorus.backends.cpu.attention import launch_attention
 from sorus.backends.cpu.kernels.foreign import Foreign
 from sorus.backends.cpu.kernels.nonce import Nonce
@@ -151,6 +158,7 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.nonce: [Row(ALL, _PLAIN, _generated(lambda node: Nonce(node.attrs["counted"])))],
     P.sizes: [Row(ALL, _PLAIN, _generated(lambda node: StoreSizes(node.attrs["values"])))],
     P.assert_: [Row(ALL, _PLAIN, _assert)],
+    **{op: [Row(ALL, _PLAIN, launch)] for op, launch in collectives.LAUNCHERS.items()},
 }
 
 

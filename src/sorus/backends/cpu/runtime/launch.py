@@ -6,7 +6,7 @@ addresses. An *entry* of the table gives each operand as a word of the frame and
 """
 
 from sorus import kernel as kl
-from sorus.backends.cpu.runtime import libc
+from sorus.backends.cpu.runtime import libc, poll
 from sorus.native import abi
 
 _P, _WORDS = kl.PointerTo(), kl.PointerTo(kl.i64)
@@ -57,5 +57,7 @@ def _launch(frame: kl.Ptr, kernels: kl.Ptr, entries: kl.Ptr, count: kl.Val) -> i
             totals[1] += 1
         with kl.when(context["error"] != 0):
             kl.finish(context["error"])
+        with kl.when(context["progress"] != 0):
+            poll.INTERRUPTED.call(context.pointer("progress"), context.base)
         position.value += current[ENTRY_LENGTH]
     return 0

@@ -53,10 +53,14 @@ condition_wait = _linux_only("pthread_cond_wait", _P, _P)
 condition_broadcast = _linux_only("pthread_cond_broadcast", _P)
 get_specific = kl.Function("pthread_getspecific", kl.Signature([kl.i32], kl.size_t))
 set_specific = _imported("pthread_setspecific", kl.i32, kl.size_t)
-_this_thread = kl.Function("pthread_self", kl.Signature([], kl.size_t))
+this_thread = kl.Function("pthread_self", kl.Signature([], kl.size_t))
 _get_attributes = _imported("pthread_getattr_np", kl.size_t, _P)
 _get_stack = _imported("pthread_attr_getstack", _P, _P, _P)
 _destroy_attributes = _imported("pthread_attr_destroy", _P)
+
+# Only programs that communicate use these.
+malloc = kl.Function("malloc", kl.Signature([kl.size_t], kl.size_t))
+usleep = _linux_only("usleep", kl.i32)
 
 # Only exports use these.
 memcmp = _imported("memcmp", _P, _P, kl.size_t)
@@ -111,7 +115,7 @@ def stack_bounds() -> tuple[kl.Val, kl.Val]:
         return _linked_stack_bounds()
     attributes, bounds = kl.stack(kl.i64, _ATTRIBUTE_WORDS), kl.stack(kl.i64, 2)
     bounds[0] = bounds[1] = 0
-    with kl.when(_get_attributes(_this_thread(), attributes) == 0):
+    with kl.when(_get_attributes(this_thread(), attributes) == 0):
         _get_stack(attributes, bounds, bounds + 1)
         _destroy_attributes(attributes)
     return bounds[0], bounds[1]
