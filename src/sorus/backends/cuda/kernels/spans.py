@@ -135,14 +135,14 @@ class Tile:
         dtype, border = self._views[operand].dtype, self._border
         if border and operand < border.operands:
             filler = values.constant(border.filler, dtype)
-            return values.load(self.address(operand), self._inside(border), dtype, filler)
+            return values.load(self.address(operand), self.inside(border), dtype, filler)
         own = Tile(self._code, self._views, *(x for x in self._spans if x.offset(operand)))
         return values.load(own.address(operand), own.mask(), dtype)
 
     def store(self, operand: int, value: str) -> None:
         values.store(self._code, self.address(operand), value, self.mask())
 
-    def _inside(self, border: Border) -> str | None:
+    def inside(self, border: Border) -> str | None:
         code, conditions = self._code, []
         for operand, size in enumerate(border.sizes, len(self._views) - len(border.sizes)):
             start = code.size(self._views[operand].offset)
