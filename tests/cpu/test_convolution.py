@@ -3,54 +3,16 @@
 import pytest
 from support.cpu import Case, check_cases, constant
 from support.ir import tensor
-from support.windows import conv_case, convolve, gradient_cases, pool
+from support.windows import CONVOLUTIONS, conv_case, convolve, gradient_cases, gradients, pool
 
 from sorus import primitives as P
-from sorus.ir.dtypes import BY_SHORT_NAME, f16, f32, f64
-
-CONVOLUTIONS = {
-    "1-D": [
-        ((2, 5, 20), (7, 5, 3), {"low": 1}),
-        ((1, 16, 33), (16, 16, 5), {"stride": 2, "dilation": 3, "low": 4, "high": 1}),
-        ((2, 1, 9), (1, 1, 9), {}),
-        ((1, 4, 0), (3, 4, 2), {"low": 2}),
-    ],
-    "2-D": [
-        ((1, 3, 17, 15), (32, 3, 7, 7), {"stride": 2, "low": 3}),
-        ((2, 32, 5, 7), (48, 32, 1, 1), {}),
-        ((1, 32, 9, 9), (16, 32, 1, 1), {"stride": 2}),
-        ((1, 16, 8, 7), (21, 16, 3, 2), {"dilation": (2, 1), "low": (0, 2), "high": (3, 0)}),
-        ((3, 11, 6, 6), (16, 11, 3, 3), {"stride": (1, 2), "low": 1}),
-        ((0, 16, 4, 4), (16, 16, 3, 3), {"low": 1}),
-        ((1, 0, 4, 4), (3, 0, 3, 3), {"low": 1}),
-    ],
-    "3-D": [
-        ((1, 2, 5, 6, 7), (5, 2, 2, 3, 3), {"low": 1}),
-        ((2, 16, 4, 5, 5), (16, 16, 3, 1, 2), {"stride": (1, 2, 2), "low": (1, 0, 1)}),
-    ],
-    "groups": [
-        ((2, 6, 7, 7), (9, 2, 3, 3), {"groups": 3, "low": 1}),
-        ((1, 32, 6, 5), (64, 16, 3, 3), {"groups": 2, "stride": 2}),
-        ((1, 4, 9), (8, 1, 3), {"groups": 4}),
-        ((1, 16, 5, 5), (2, 8, 1, 1), {"groups": 2}),
-    ],
-    "depthwise": [
-        ((2, 32, 7, 9), (32, 1, 3, 3), {"groups": 32, "low": 1}),
-        ((1, 5, 11, 8), (5, 1, 5, 2), {"groups": 5, "stride": 2, "dilation": 2, "low": 2}),
-        ((1, 24, 30), (24, 1, 4), {"groups": 24, "low": 3, "high": 0}),
-        ((1, 16, 3, 4, 5), (16, 1, 1, 1, 1), {"groups": 16}),
-    ],
-}
+from sorus.ir.dtypes import BY_SHORT_NAME, f16, f64
 
 
 @pytest.mark.parametrize("kind", CONVOLUTIONS)
 @pytest.mark.parametrize("fixed_weights", [True, False])
 def test_convolution(kind, fixed_weights):
     check_cases([conv_case(*row, fixed_weights=fixed_weights) for row in CONVOLUTIONS[kind]])
-
-
-def gradients(rows, dtype=f32):
-    return [each for row in rows for each in gradient_cases(conv_case(*row, dtype, False))]
 
 
 @pytest.mark.parametrize("kind", CONVOLUTIONS)

@@ -5,6 +5,41 @@ from sorus.ir.dtypes import f32
 from support.cpu import Case, constant
 from support.ir import build, tensor
 
+#: The shapes of an input and its filters, and how the window slides.
+CONVOLUTIONS = {
+    "1-D": [
+        ((2, 5, 20), (7, 5, 3), {"low": 1}),
+        ((1, 16, 33), (16, 16, 5), {"stride": 2, "dilation": 3, "low": 4, "high": 1}),
+        ((2, 1, 9), (1, 1, 9), {}),
+        ((1, 4, 0), (3, 4, 2), {"low": 2}),
+    ],
+    "2-D": [
+        ((1, 3, 17, 15), (32, 3, 7, 7), {"stride": 2, "low": 3}),
+        ((2, 32, 5, 7), (48, 32, 1, 1), {}),
+        ((1, 32, 9, 9), (16, 32, 1, 1), {"stride": 2}),
+        ((1, 16, 8, 7), (21, 16, 3, 2), {"dilation": (2, 1), "low": (0, 2), "high": (3, 0)}),
+        ((3, 11, 6, 6), (16, 11, 3, 3), {"stride": (1, 2), "low": 1}),
+        ((0, 16, 4, 4), (16, 16, 3, 3), {"low": 1}),
+        ((1, 0, 4, 4), (3, 0, 3, 3), {"low": 1}),
+    ],
+    "3-D": [
+        ((1, 2, 5, 6, 7), (5, 2, 2, 3, 3), {"low": 1}),
+        ((2, 16, 4, 5, 5), (16, 16, 3, 1, 2), {"stride": (1, 2, 2), "low": (1, 0, 1)}),
+    ],
+    "groups": [
+        ((2, 6, 7, 7), (9, 2, 3, 3), {"groups": 3, "low": 1}),
+        ((1, 32, 6, 5), (64, 16, 3, 3), {"groups": 2, "stride": 2}),
+        ((1, 4, 9), (8, 1, 3), {"groups": 4}),
+        ((1, 16, 5, 5), (2, 8, 1, 1), {"groups": 2}),
+    ],
+    "depthwise": [
+        ((2, 32, 7, 9), (32, 1, 3, 3), {"groups": 32, "low": 1}),
+        ((1, 5, 11, 8), (5, 1, 5, 2), {"groups": 5, "stride": 2, "dilation": 2, "low": 2}),
+        ((1, 24, 30), (24, 1, 4), {"groups": 24, "low": 3, "high": 0}),
+        ((1, 16, 3, 4, 5), (16, 1, 1, 1, 1), {"groups": 16}),
+    ],
+}
+
 
 def window_attrs(rank, stride=1, dilation=1, low=0, high=None):
     amounts = {"strides": stride, "dilations": dilation, "low": low}
@@ -47,3 +82,7 @@ def gradient_cases(case):
         return Case(f"gradient {position} of {case.label}", function, inputs)
 
     return [by(position) for position in range(len(case.inputs))]
+
+
+def gradients(rows, dtype=f32):
+    return [each for row in rows for each in gradient_cases(conv_case(*row, dtype, False))]
