@@ -1,0 +1,1 @@
+"""Matrix products, convolution and attention: their kernels, and how they are launched."""
