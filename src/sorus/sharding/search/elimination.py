@@ -1,8 +1,8 @@
 """Bucket elimination: the least sum of tables over a sparse graph.
 
 A variable's bucket adds the tables that mention it and takes the least over its options, which
-leaves a table over its neighbors, the message. A bucket that would be too large is split in
-parts that choose apart (mini-buckets), and the result is then only a lower bound.
+leaves a table over its neighbors, the message. The table of an edge that is cut gets a
+bucket of its own (a mini-bucket), and the result is then only a lower bound.
 
 All tables lie in one array, the pool, with their axes in the order of elimination. Buckets of
 the same form and depth, such as those of repeated layers, are computed together.
@@ -21,6 +21,9 @@ from sorus.sharding.search.problem import Table
 Scope: TypeAlias = tuple[int, ...]
 Shape: TypeAlias = tuple[int, ...]
 
+#: The entries of the buckets that are computed together.
+_BATCH = 1 << 21
+
 
 class _Batch(NamedTuple):
     #: The shape that each table has among its bucket's axes.
@@ -33,16 +36,14 @@ class Elimination:
     """For variables that are numbered in the order of elimination.
 
     `scopes` gives the ascending variables of each table, and starts with one for each variable
-    alone. No bucket has more than `widest` entries, unless one table does.
+    alone. `cut` has the numbers of the tables that are kept apart.
     """
 
-    def __init__(self, options: list[int], scopes: list[Scope], widest: int) -> None:
+    def __init__(self, options: list[int], scopes: list[Scope], cut: set[int]) -> None:
         self.options = np.array([*options, 1], np.intp)
-        #: The variables whose buckets were split. With none, the results are exact.
-        self.split: list[int] = []
         self.given = len(scopes)
         scopes = list(scopes)
-        forms, depths, senders = self._fill_buckets(options, scopes, widest)
+        forms, depths, senders = self._fill_buckets(options, scopes, cut)
 
         lengths = np.fromiter(map(len, scopes), np.intp, len(scopes))
         self.scopes = np.full((len(scopes), lengths.max(initial=1)), NOBODY)
@@ -56,13 +57,15 @@ class Elimination:
         self.senders = np.array(senders, np.intp)
         self._totals = self.offsets[:-1][lengths == 0]
         self._batches = [
-            _Batch(shapes, self.offsets[np.array(tables).T])
+            _Batch(shapes, self.offsets[np.array(tables[start : start + step]).T])
             for (_, shapes), tables in sorted(forms.items())
+            for step in [max(_BATCH // prod(map(max, zip(*shapes, strict=True))), 1)]
+            for start in range(0, len(tables), step)
         ]
         self._levels = self._by_depth(np.array(depths, np.intp))
 
     def _fill_buckets(
-        self, options: list[int], scopes: list[Scope], widest: int
+        self, options: list[int], scopes: list[Scope], cut: set[int]
     ) -> tuple[dict[tuple[int, tuple[Shape, ...]], list[list[int]]], list[int], list[int]]:
         """Appends the messages to `scopes`, and sorts the buckets by depth and form."""
         buckets: list[list[int]] = [[] for _ in options]
@@ -73,13 +76,12 @@ class Elimination:
         senders = []
         for variable, bucket in enumerate(buckets):
             depth = depths[variable]
-            joined = sorted({other for table in bucket for other in scopes[table]})
-            parts = [(joined, bucket)]
-            if len(joined) > 2 and prod([options[other] for other in joined]) > widest:
-                parts = _mini_buckets(bucket, scopes, options, widest)
-                if len(parts) > 1:
-                    self.split.append(variable)
-            for axes, tables in parts:
+            parts = [bucket]
+            if not cut.isdisjoint(bucket):
+                parts = [[table] for table in bucket if table in cut]
+                parts.append([table for table in bucket if table not in cut])
+            for tables in parts:
+                axes = sorted({axis for table in tables for axis in scopes[table]})
                 shapes = [
                     tuple([options[axis] if axis in scope else 1 for axis in axes])
                     for scope in map(scopes.__getitem__, tables)
@@ -139,20 +141,3 @@ class Elimination:
 def _windows(pool: Table, size: int) -> Table:
     """Row `i` is `pool[i : i + size]`. NumPy's sliding_window_view takes ten times as long."""
     return np.ndarray((len(pool) - size + 1, size), pool.dtype, pool, 0, pool.strides * 2)
-
-
-def _mini_buckets(
-    bucket: list[int], scopes: list[Scope], options: list[int], widest: int
-) -> list[tuple[list[int], list[int]]]:
-    """The variables and tables of each part: the widest table first, each where it first fits."""
-    parts: list[tuple[set[int], list[int]]] = []
-    for table in sorted(bucket, key=lambda table: -len(scopes[table])):
-        for axes, tables in parts:
-            joined = axes.union(scopes[table])
-            if joined == axes or prod([options[axis] for axis in joined]) <= widest:
-                axes |= joined
-                tables.append(table)
-                break
-        else:
-            parts.append((set(scopes[table]), [table]))
-    return [(sorted(axes), tables) for axes, tables in parts]

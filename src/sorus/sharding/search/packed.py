@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -16,6 +17,12 @@ Mask: TypeAlias = NDArray[np.bool_]
 NOBODY = -1
 
 
+def spread_out(sizes: Indices) -> tuple[Indices, Indices]:
+    """For runs of these sizes laid end to end: each element's run, and its place within that."""
+    runs = np.repeat(np.arange(len(sizes)), sizes)
+    return runs, np.arange(len(runs)) - (sizes.cumsum() - sizes)[runs]
+
+
 @dataclass(frozen=True)
 class Terms:
     """Term `i` is worth `values[offsets[i] + choices[variables[:, i]] @ strides[:, i]]`."""
@@ -24,6 +31,10 @@ class Terms:
     strides: Indices
     offsets: Indices
     values: Table
+    #: The most that a term's options can change it. That is infinite only if they just forbid.
+    spreads: Table
+    #: Whether it is infinite anywhere.
+    forbids: Mask
 
     @classmethod
     def of(cls, terms: Sequence[Term], options: Indices) -> Self:
@@ -31,21 +42,45 @@ class Terms:
         identities = np.fromiter(map(id, tables), np.intp, len(tables))
         _, distinct, which = np.unique(identities, return_index=True, return_inverse=True)
         flat = [tables[index].ravel() for index in distinct.tolist()]
-        bounds = np.cumsum([0, *map(len, flat)])
+        values = np.concatenate([[], *flat])
+        sizes = np.array([len(table) for table in flat], np.intp)
+        starts = sizes.cumsum() - sizes
         scopes = [term.variables for term in terms]
         left = np.array([scope[0] for scope in scopes], np.intp)
         right = np.array([scope[1] if len(scope) > 1 else NOBODY for scope in scopes], np.intp)
-        if (np.diff(bounds)[which] != options[left] * options[right]).any():
+        if (sizes[which] != options[left] * options[right]).any():
             raise ValueError("a table's size differs from its variables' numbers of options")
         strides = np.stack([options[right], np.ones_like(right)])
         twice = left == right
         strides[0, twice] += 1
-        right[twice] = NOBODY
-        return cls(np.stack([left, right]), strides, bounds[which], np.concatenate([[], *flat]))
+
+        # A scalar that every option reads alike is no neighbor of its hundreds of readers.
+        owners, within = spread_out(sizes)
+        columns = within % options[right[distinct]][owners]
+        first_row = values[starts[owners] + columns]
+        first_column = values[starts[owners] + within - columns]
+        left[np.logical_and.reduceat(values == first_row, starts)[which] & ~twice] = NOBODY
+        right[np.logical_and.reduceat(values == first_column, starts)[which] | twice] = NOBODY
+
+        highest = np.maximum.reduceat(np.where(values < np.inf, values, 0), starts)
+        spreads = highest - np.minimum.reduceat(values, starts)
+        spreads[spreads <= 0] = np.inf
+        forbids = np.maximum.reduceat(values, starts) == np.inf
+        variables = np.stack([left, right])
+        return cls(variables, strides, starts[which], values, spreads[which], forbids[which])
 
     def at(self, choices: Indices) -> Table:
         left, right = choices[self.variables] * self.strides
         return self.values[self.offsets + left + right]
+
+    def only(self, kept: Mask) -> Self:
+        """The other terms lose their variables and become zero."""
+        return replace(
+            self,
+            variables=np.where(kept, self.variables, NOBODY),
+            offsets=np.where(kept, self.offsets, len(self.values)),
+            values=np.append(self.values, 0),
+        )
 
     def pinned(self, free: Mask, choices: Indices) -> Self:
         """The terms over the free variables, numbered anew, with the others set as in `choices`."""
@@ -59,6 +94,10 @@ class Candidate(NamedTuple):
     cost: float
     memory: Table
     peak: float
+
+    def rank(self, limit: float) -> tuple[bool, float, float]:
+        """Less is better: first to be possible, then to fit, then to be cheap."""
+        return self.cost == np.inf, max(self.peak, limit), self.cost
 
 
 @dataclass(frozen=True)
@@ -88,6 +127,21 @@ class Packed:
             costs=self.costs.pinned(free, choices),
             usages=self.usages.pinned(free, choices),
         )
+
+    def constraints(self) -> Self:
+        """Just what decides whether a cost is finite."""
+        costs, usages = self.costs, self.usages
+        return replace(self, costs=costs.only(costs.forbids), usages=usages.only(usages.forbids))
+
+    @cached_property
+    def edges(self) -> tuple[Indices, Table]:
+        """The pairs of variables that share a term, as two rows, and the spread of their costs."""
+        pairs = np.sort(np.hstack([self.costs.variables, self.usages.variables]), axis=0)
+        spreads = np.append(self.costs.spreads, np.zeros(len(self.begins)))
+        real = pairs[0] != NOBODY
+        keys = pairs[0, real] * len(self.options) + pairs[1, real]
+        _, distinct, which = np.unique(keys, return_index=True, return_inverse=True)
+        return pairs[:, real][:, distinct], np.bincount(which, spreads[real]).astype(np.float64)
 
     def evaluate(self, choices: Indices) -> Candidate:
         memory = self.over_time(self.usages.at(choices))

@@ -7,12 +7,14 @@ import numpy as np
 
 from sorus.sharding.search.elimination import Elimination, Scope
 from sorus.sharding.search.ordering import elimination_order
-from sorus.sharding.search.packed import NOBODY, Candidate, Indices, Mask, Packed, Terms
+from sorus.sharding.search.packed import NOBODY, Candidate, Indices, Packed, Terms, spread_out
 from sorus.sharding.search.problem import Table
 
 #: At an effort of 1, the most entries of one bucket, and of all together.
-_WIDEST = 1 << 20
+_WIDEST = 1 << 22
 _WORK = 1 << 26
+#: A bucket's entries for each variable: with few, branching is cheaper than a large table.
+_SHARE = 1 << 13
 
 
 class Objective(NamedTuple):
@@ -38,20 +40,24 @@ class _Scattered(NamedTuple):
 class Relaxation:
     def __init__(self, problem: Packed, effort: float) -> None:
         self.problem = problem
-        count = len(problem.options) - 1
-        pairs = np.hstack([problem.costs.variables, problem.usages.variables])
-        pairs = pairs[:, (pairs != NOBODY).all(axis=0)]
-        edges = np.stack(np.divmod(np.unique(pairs.min(0) * count + pairs.max(0)), max(count, 1)))
-        order, sizes = elimination_order(
-            problem.options[:-1].tolist(), zip(*edges.tolist(), strict=True)
+        self.effort = effort
+        edges, strengths = problem.edges
+        order, cut = elimination_order(
+            problem.options[:-1].tolist(),
+            list(zip(*edges.tolist(), strengths.tolist(), strict=True)),
+            int(min(_WIDEST, _SHARE * len(problem.options)) * effort),
+            int(_WORK * effort),
         )
+        self.is_exact = not cut
         #: The place of each variable in the order, which is its number in `elimination`.
         self.ranks = np.append(np.argsort(order), NOBODY)
-        self._edges = np.sort(self._keys(self.ranks[edges]))
-        scopes: list[Scope] = [(variable,) for variable in range(count)]
-        scopes += zip(*np.stack(np.divmod(self._edges, count + 1)).tolist(), strict=True)
+        self._edges, self._tables = np.unique(self._keys(self.ranks[edges]), return_index=True)
+        self._tables += len(order)
+        self._cut = np.array(cut, np.intp) + len(order)
+        scopes: list[Scope] = [(variable,) for variable in range(len(order))]
+        scopes += zip(*np.sort(self.ranks[edges], axis=0).tolist(), strict=True)
         self.elimination = Elimination(
-            problem.options[order].tolist(), scopes, _affordable_width(sizes, effort)
+            problem.options[order].tolist(), scopes, set(self._cut.tolist())
         )
         self._size = int(self.elimination.offsets[self.elimination.given])
         _, places, values = self._scatter(problem.costs)
@@ -60,17 +66,59 @@ class Relaxation:
         costs[self._forbidden] = 0
         self._costs = costs
 
-    @property
-    def is_exact(self) -> bool:
-        return not self.elimination.split
-
-    def minimize(self, objective: Objective) -> tuple[Candidate, float]:
+    def minimize(self, objective: Objective, known: list[Candidate]) -> tuple[Candidate, float]:
         """Good choices, the best if `is_exact`, and a value that no choices go below."""
         entries = self.entries(objective)
+        choices, bound = self._least(entries)
+        bound += self.constant(objective)
+        best = self.problem.evaluate(choices)
+        if self.is_exact or bound == np.inf:
+            return best, bound
+        if best.cost == np.inf:
+            best = self.problem.evaluate(self._constraints._nearest(choices))
+        best = self._improved(best, objective, entries)
+        if (rival := min([best, *known], key=objective.of)) is not best:
+            best = self._improved(rival, objective, entries)
+        return best, bound
+
+    def _least(self, entries: Table) -> tuple[Indices, float]:
         pool = self.elimination.eliminate(entries)
-        bound = float(self.elimination.bound(pool)) + self.constant(objective)
-        found = self.problem.evaluate(self.elimination.choose(pool)[self.ranks])
-        return found, bound
+        return self.elimination.choose(pool)[self.ranks], float(self.elimination.bound(pool))
+
+    @cached_property
+    def _constraints(self) -> "Relaxation":
+        """Only the terms that forbid something. They are fewer, and seldom need a cut."""
+        return Relaxation(self.problem.constraints(), self.effort)
+
+    def _nearest(self, choices: Indices) -> Indices:
+        """The choices of finite cost that differ in the fewest variables."""
+        offsets = self.elimination.offsets
+        entries = self.entries(Objective(0, np.zeros(0)))
+        entries[offsets[self.ranks[:-1]] + choices[:-1]] -= 1
+        return self._least(entries)[0]
+
+    def _improved(self, best: Candidate, objective: Objective, entries: Table) -> Candidate:
+        """Holds one end of every cut edge and solves exactly for the rest; then the other end."""
+        for end in (0, 1):
+            choices, _ = self._least(self._held(entries.copy(), best.choices, end))
+            best = min(best, self.problem.evaluate(choices), key=objective.of)
+        return best
+
+    def _held(self, entries: Table, choices: Indices, end: int) -> Table:
+        """Leaves that end of each cut edge one option, and gives the table to the other end."""
+        options, offsets = self.elimination.options, self.elimination.offsets
+        chosen = np.empty_like(choices)
+        chosen[self.ranks] = choices
+        scopes = self.elimination.scopes[self._cut]
+        edges, within = spread_out(options[scopes].prod(axis=1))
+        places = offsets[self._cut][edges] + within
+        held, other = scopes[edges, end], scopes[edges, 1 - end]
+        tried = np.divmod(within, options[scopes[edges, 1]])
+        kept = tried[end] == chosen[held]
+        np.add.at(entries, (offsets[other] + tried[1 - end])[kept], entries[places[kept]])
+        entries[places] = 0
+        entries[(offsets[held] + tried[end])[~kept]] = np.inf
+        return entries
 
     def entries(self, objective: Objective) -> Table:
         """The tables of the objective. What has an infinite cost stays so at any weight."""
@@ -104,24 +152,15 @@ class Relaxation:
 
     def _scatter(self, terms: Terms) -> _Scattered:
         ranks = self.ranks[terms.variables]
-        alone: Mask = (ranks == NOBODY).any(axis=0)
-        edges = len(self.ranks) - 1 + np.searchsorted(self._edges, self._keys(ranks))
-        starts = self.elimination.offsets[np.where(alone, ranks.max(axis=0), edges)]
+        tables = ranks.max(axis=0)
+        pairs = ranks.min(axis=0) != NOBODY
+        tables[pairs] = self._tables[np.searchsorted(self._edges, self._keys(ranks[:, pairs]))]
+        starts = self.elimination.offsets[tables]
         swapped = ranks[0] > ranks[1]
         rows, columns = self.elimination.options[np.where(swapped, ranks[::-1], ranks)]
         down, across = np.where(swapped, terms.strides[::-1], terms.strides)
-        sizes = np.where(ranks.max(axis=0) == NOBODY, 0, rows * columns)
-        which = np.repeat(np.arange(len(sizes)), sizes)
-        within = np.arange(len(which)) - (sizes.cumsum() - sizes)[which]
+        which, within = spread_out(np.where(tables == NOBODY, 0, rows * columns))
         row, column = np.divmod(within, columns[which])
         values = terms.values[terms.offsets[which] + row * down[which] + column * across[which]]
         kept = values.nonzero()
         return _Scattered(which[kept], (starts[which] + within)[kept], values[kept])
-
-
-def _affordable_width(sizes: list[int], effort: float) -> int:
-    widest = int(_WIDEST * effort)
-    clipped = np.array([min(size, widest) for size in sizes])
-    while widest > 1 and np.minimum(clipped, widest).sum() > _WORK * effort:
-        widest //= 2
-    return widest
