@@ -446,14 +446,15 @@ def _outcome(run, *arguments):
         return error
 
 
-def check_seed(seed, target=HOST):
-    """Returns for how many sets of sizes there were results, not errors, to compare."""
+def check_seed(seed, target=HOST, compile_=None):
+    """Returns for how many sets of sizes there were results, not errors, to compare. `compile_`
+    takes the place of the CPU backend."""
     generator = _Generator(seed)
     module = generator.generate()
     sets = list(_input_sets(module, seed))
     wanted = [_outcome(reference.run, module, inputs) for inputs in sets]
     with mock.patch.object(winograd, "pays", return_value=False):  # It rounds whole numbers.
-        program = compiled(module, 1 + seed % 3, target)
+        program = compile_(module) if compile_ else compiled(module, 1 + seed % 3, target)
     for inputs, expected in zip(sets, wanted, strict=True):
         actual = _outcome(program.run, inputs)
         label = f"seed {seed}, sizes {[x.size for x in inputs[:3]]}"

@@ -17,7 +17,7 @@ from sorus.ir.graph import Node, Value
 from sorus.ir.literal import Literal
 from sorus.ir.primitive import Fusion
 from sorus.ir.types import Layout, TensorType
-from sorus.schedule.formula import Formula
+from sorus.schedule.formula import Formula, Term
 from sorus.schedule.lowering import Lowering
 from sorus.schedule.views import View
 
@@ -32,6 +32,19 @@ class Epilogue(NamedTuple):
     formula: Formula
     operands: Sequence[View]
     results: Sequence[View]
+
+    def after_reducing(
+        self, terms: Sequence[Term], reads: Sequence[View]
+    ) -> tuple[Epilogue, tuple[int, ...]]:
+        """The whole kernel, if its anchor is the last of `terms`, and the axes that this reduces:
+        those that the first read has beyond the result's."""
+        domain, rank = reads[0].shape, self.results[0].rank
+        operands, results = (
+            [view.extended(domain[rank:]) for view in views]
+            for views in (self.operands, self.results)
+        )
+        whole = Epilogue(self.name, self.formula.fed_by(terms), [*reads, *operands], results)
+        return whole, tuple(range(rank, len(domain)))
 
 
 def flops_of(node: Node) -> Dim:

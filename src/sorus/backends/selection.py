@@ -1,6 +1,6 @@
 """A backend's table of kernels, and the launches that need no kernel but a copy."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -67,6 +67,17 @@ def attention_operands(node: Node, inputs: Sequence[View]) -> list[View]:
     scores = (*batch, inputs[0].shape[-2], inputs[1].shape[-2])
     reads = [view.broadcast((*batch, *view.shape[-2:])) for view in inputs[:matrices]]
     return reads + [bias.broadcast(scores) for bias in inputs[matrices:]]
+
+
+def launching(kernel: Callable[[Node], Hashable]) -> Callable[..., list[View]]:
+    """The launcher of a kernel that takes a node's operands as they are."""
+
+    def launch(lowering: KernelLowering, node: Node, *inputs: View) -> list[View]:
+        results = [lowering.fresh(value.type) for value in node.outputs]
+        lowering.launch(node.op.name, kernel(node), inputs, results)
+        return results
+
+    return launch
 
 
 def launch_bitcast(lowering: KernelLowering, node: Node, x: View) -> View:

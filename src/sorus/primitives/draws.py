@@ -33,7 +33,7 @@ def _in_pieces(function: Callable[..., Array], inputs: Sequence[Array], dtype: D
         return pieces.operands[-1]
 
 
-def _threefry(key0: Any, key1: Any, x0: Any, x1: Any, *, word: int) -> Any:
+def threefry_word(key0: Any, key1: Any, x0: Any, x1: Any, *, word: int) -> Any:
     keys = key0, key1, key0 ^ key1 ^ _KEY_PARITY
     x0, x1 = x0 + key0, x1 + key1
     for group in range(1, 6):
@@ -54,26 +54,26 @@ threefry = Primitive(
     "threefry",
     ("key0", "key1", "counter0", "counter1"),
     _threefry_type,
-    lambda *inputs, word: _in_pieces(lambda *x: _threefry(*x, word=word), inputs, U32),
+    lambda *inputs, word: _in_pieces(lambda *x: threefry_word(*x, word=word), inputs, U32),
     attrs=("word",),
     dtypes=frozenset({U32}),
     fusion=Fusion.ELEMENTWISE,
-    scalar=_threefry,
+    scalar=threefry_word,
     costly=True,
     samples=[Sample([(), (), (3, 37), (3, 1)], {"word": word}) for word in (0, 1)],
 )
 
 
-class _Numbers(NamedTuple):
-    """What NumPy and the kernel language spell differently."""
+class Numbers(NamedTuple):
+    """What NumPy and the kernel languages spell differently."""
 
     cast: Callable[[Any, DType], Any]
     bitcast: Callable[[Any, DType], Any]
     sqrt: Callable[[Any], Any]
 
 
-_NUMPY = _Numbers(np.ndarray.astype, np.ndarray.view, np.sqrt)
-_KERNEL = _Numbers(kl.cast, kl.bitcast, kl.sqrt)
+_NUMPY = Numbers(np.ndarray.astype, np.ndarray.view, np.sqrt)
+_KERNEL = Numbers(kl.cast, kl.bitcast, kl.sqrt)
 _FLOAT_OF: dict[DType, DType] = {U32: f32, U64: f64}
 
 
@@ -84,7 +84,7 @@ def _odd_series(x: Any, coefficients: Sequence[float]) -> Any:
     return x * total
 
 
-def _box_muller(numbers: _Numbers, radial: Any, angular: Any) -> Any:
+def normal_from(numbers: Numbers, radial: Any, angular: Any) -> Any:
     dtype, width = _FLOAT_OF[radial.dtype], 8 * radial.dtype.itemsize
     signed, fraction = np.dtype(f"i{dtype.itemsize}"), np.finfo(dtype).nmant
     u = (numbers.cast(numbers.bitcast(radial >> 1, signed), dtype) + 0.5) * 2.0 ** (1 - width)
@@ -108,10 +108,10 @@ box_muller = Primitive(
     lambda checks, a, b: TensorType(
         _FLOAT_OF[a.dtype], implicit_broadcast(checks, a.shape, b.shape)
     ),
-    lambda a, b: _in_pieces(lambda *x: _box_muller(_NUMPY, *x), (a, b), _FLOAT_OF[a.dtype]),
+    lambda a, b: _in_pieces(lambda *x: normal_from(_NUMPY, *x), (a, b), _FLOAT_OF[a.dtype]),
     dtypes=frozenset(_FLOAT_OF),
     fusion=Fusion.ELEMENTWISE,
-    scalar=lambda a, b: _box_muller(_KERNEL, a, b),
+    scalar=lambda a, b: normal_from(_KERNEL, a, b),
     costly=True,
     samples=[Sample([(3, 37), (3, 37)])],
 )

@@ -87,13 +87,8 @@ def reduce_last_axes(
     lowering: CpuLowering, flops: Dim, epilogue: Epilogue, terms: Sequence[Term], *reads: View
 ) -> None:
     """The last of `terms` reduces the axes that the first read has beyond those of the result."""
-    domain, rank = reads[0].shape, epilogue.results[0].rank
-    operands, results = (
-        [view.extended(domain[rank:]) for view in views]
-        for views in (epilogue.operands, epilogue.results)
-    )
-    kernel = Loops(epilogue.formula.fed_by(terms), tuple(range(rank, len(domain))))
-    lowering.launch_loops(epilogue.name, kernel, [*reads, *operands], results, domain, flops)
+    (name, formula, operands, results), axes = epilogue.after_reducing(terms, reads)
+    lowering.launch_loops(name, Loops(formula, axes), operands, results, reads[0].shape, flops)
 
 
 def sum_of_products(dtype: DType) -> list[Term]:

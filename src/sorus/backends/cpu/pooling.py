@@ -1,22 +1,16 @@
 """Pooling and its transpose, as reductions over views of the windows."""
 
-import math
-
-import numpy as np
-
 from sorus import primitives as P
-from sorus.backends.cpu.anchors import launch_with_epilogue, plain_sum, reduce_last_axes
+from sorus.backends.cpu.anchors import launch_with_epilogue, reduce_last_axes
 from sorus.backends.cpu.kernels.planes import PoolPlanes, Slide
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.windows import padded, windows
 from sorus.backends.lowering import Epilogue, Padding
+from sorus.backends.pooling import pool_terms
 from sorus.backends.windows import padding_of, phases, window_of
-from sorus.ir.dtypes import DType, boolean, extremes, i32
 from sorus.ir.graph import Node
-from sorus.ir.literal import Literal
 from sorus.ir.types import Layout
 from sorus.primitives.pooling import pool_filler
-from sorus.schedule.formula import Term
 from sorus.schedule.views import View
 
 _SLIDE = "window", "strides", "dilations", "low", "high"
@@ -53,61 +47,14 @@ def launch_pool(
         launch_with_epilogue(lowering, epilogue, kernel, [x], lambda view: view, 0)
         return
     reads = [windows(lowering, node, x, node.output.shape[2:], pool_filler(reduction, dtype))]
-    if choice:
-        terms = _sum_of_chosen(dtype)
-        reads += [choice.extended(window_of(node)), _places(lowering, node)]
-    elif reduction == "argmax":
-        terms = _first_largest(dtype)
-        reads.append(_places(lowering, node))
-    else:
-        terms = [Term(dtype), Term(dtype, total, (0,))]
-    reduce_last_axes(lowering, 0, epilogue, terms, *reads)
+    reads += [choice.extended(window_of(node))] if choice else []
+    terms, places = pool_terms(lowering, node)
+    reduce_last_axes(lowering, 0, epilogue, terms, *reads, *places)
 
 
 def launch_unpool(lowering: CpuLowering, node: Node, epilogue: Epilogue, *inputs: View) -> None:
-    g, *choice = (padded(lowering, node, view) for view in inputs)
-    terms = _sum_of_chosen(g.dtype) if choice else plain_sum(g.dtype)
+    views = [padded(lowering, node, view) for view in inputs]
+    terms, places = pool_terms(lowering, node)
     for phase in phases(lowering, node, epilogue):
-        reads = [phase.windows(view) for view in (g, *choice)]
-        if choice:
-            reads.append(phase.taps(_places(lowering, node)))
+        reads = [*map(phase.windows, views), *map(phase.taps, places)]
         reduce_last_axes(lowering, 0, phase.epilogue, terms, *reads)
-
-
-def _places(lowering: CpuLowering, node: Node) -> View:
-    window = window_of(node)
-    return lowering.weight(Literal.of(np.arange(math.prod(window)).reshape(window), i32))
-
-
-def _number(number: float, dtype: DType) -> Term:
-    return Term(dtype, P.constant, attrs=(("value", Literal.of(number, dtype)),))
-
-
-def _sum_of_chosen(dtype: DType) -> list[Term]:
-    """Of the elements, the choice and the places."""
-    element, choice, place, zero, is_chosen, kept = range(6)
-    return [
-        Term(dtype),
-        Term(i32, operand=1),
-        Term(i32, operand=2),
-        _number(0, dtype),
-        Term(boolean, P.equal, (choice, place)),
-        Term(dtype, P.where, (is_chosen, element, zero)),
-        Term(dtype, P.reduce_sum, (kept,)),
-    ]
-
-
-def _first_largest(dtype: DType) -> list[Term]:
-    """Of the elements and the places."""
-    element, place, nowhere, largest, is_largest, is_nan, qualifies, candidate = range(8)
-    return [
-        Term(dtype),
-        Term(i32, operand=1),
-        _number(extremes(i32)[1], i32),
-        Term(dtype, P.reduce_max, (element,)),
-        Term(boolean, P.equal, (element, largest)),
-        Term(boolean, P.not_equal, (element, element)),
-        Term(boolean, P.or_, (is_largest, is_nan)),
-        Term(i32, P.where, (qualifies, place, nowhere)),
-        Term(i32, P.reduce_min, (candidate,)),
-    ]

@@ -21,7 +21,14 @@ from sorus.backends.cpu.lookups import keeps_channels, launch_blend, launch_gath
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.cpu.matmul import launch_matmul
 from sorus.backends.lowering import Padding
-from sorus.backends.selection import Row, Table, launch_bitcast, launch_concat, launch_pad
+from sorus.backends.selection import (
+    Row,
+    Table,
+    launch_bitcast,
+    launch_concat,
+    launch_pad,
+    launching,
+)
 from sorus.backends.windows import padding_of
 from sorus.ir import dims
 from sorus.ir.dtypes import ALL, INTEGERS, f32, f64
@@ -32,12 +39,6 @@ from sorus.passes.layout import FLOWS_THROUGH, LayoutRule
 from sorus.schedule.views import View
 
 _WIDE_FLOATS = frozenset({f32, f64})
-
-
-def _nonzero(lowering: CpuLowering, node: Node, mask: View) -> View:
-    result = lowering.fresh(node.output.type)
-    lowering.launch("nonzero", Nonzero(), [mask], [result])
-    return result
 
 
 def _along_axis(kernel: Callable[[Node], Argsort | Cumulative]) -> Callable[..., View]:
@@ -57,24 +58,11 @@ def _searchsorted(lowering: CpuLowering, node: Node, table: View, x: View) -> Vi
     return result
 
 
-def _generated(kernel: Callable[[Node], Iota | Nonce | StoreSizes]) -> Callable[..., View]:
-    def launch(lowering: CpuLowering, node: Node) -> View:
-        result = lowering.fresh(node.output.type)
-        lowering.launch(node.op.name, kernel(node), [], [result])
-        return result
-
-    return launch
-
-
 def _foreign(lowering: CpuLowering, node: Node, *inputs: View) -> list[View]:
     reads = [lowering.row_major(view) for view in inputs]
     results = [lowering.fresh(value.type) for value in node.outputs]
     lowering.launch(node.op.name, Foreign(node.op), reads, results)
     return results
-
-
-def _assert(lowering: CpuLowering, node: Node, condition: View) -> None:
-    lowering.launch("assert", Assert(node.attrs["message"]), [condition], [])
 
 
 def _keeps_blocks_whole(node: Node) -> bool:
@@ -153,11 +141,11 @@ KERNELS: dict[Primitive, list[Row]] = {
         Row(ALL, LayoutRule(_STRIDED, ()), launch_pad),
     ],
     P.bitcast: [Row(ALL, _PLAIN, launch_bitcast)],
-    P.nonzero: [Row(ALL, _PLAIN, _nonzero)],
-    P.iota: [Row(ALL, _PLAIN, _generated(lambda node: Iota()))],
-    P.nonce: [Row(ALL, _PLAIN, _generated(lambda node: Nonce(node.attrs["counted"])))],
-    P.sizes: [Row(ALL, _PLAIN, _generated(lambda node: StoreSizes(node.attrs["values"])))],
-    P.assert_: [Row(ALL, _PLAIN, _assert)],
+    P.nonzero: [Row(ALL, _PLAIN, launching(lambda node: Nonzero()))],
+    P.iota: [Row(ALL, _PLAIN, launching(lambda node: Iota()))],
+    P.nonce: [Row(ALL, _PLAIN, launching(lambda node: Nonce(node.attrs["counted"])))],
+    P.sizes: [Row(ALL, _PLAIN, launching(lambda node: StoreSizes(node.attrs["values"])))],
+    P.assert_: [Row(ALL, _PLAIN, launching(lambda node: Assert(node.attrs["message"])))],
     **{op: [Row(ALL, _PLAIN, launch)] for op, launch in collectives.LAUNCHERS.items()},
 }
 

@@ -15,8 +15,6 @@ from sorus.primitives.shapes import reduced
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import View
 
-#: A program that loops no more often is done before two more launches would be.
-_MOST_TRIPS = 8
 _LEAST_TRIPS_OF_A_PART = 4
 
 
@@ -30,8 +28,8 @@ def launch_loops(
     flops: Dim = 0,
 ) -> None:
     spread = [view.broadcast(domain) for view in reads]
-    rows = tiling.rows_of(spread, kernel.axes, in_parts=True) if reads and kernel.axes else None
-    if rows is None or not _gains_by_parts(rows, kernel.formula):
+    rows = _shared_rows(kernel, spread)
+    if rows is None:
         _launch(lowering, name, kernel, reads, writes, domain, flops)
         return
     wanted = dims.floordiv(4 * tiling.BUSY, dims.maximum(rows.programs, 1))
@@ -66,11 +64,10 @@ def _launch(
     lowering.launch(name, kernel, reads, writes, pointwise=reads, flops=flops)
 
 
-def _gains_by_parts(rows: tiling.Rows, formula: Formula) -> bool:
-    if dims.typical(rows.programs) >= tiling.BUSY or rows.width == 1:
-        return False
-    if dims.typical(rows.trips) > _MOST_TRIPS:
-        return True
+def _shared_rows(kernel: Loops, reads: Sequence[View]) -> tiling.Rows | None:
+    if not (reads and kernel.axes) or kernel.border:
+        return None
+    rows = tiling.rows_of(reads, kernel.axes, in_parts=True)
     # A batch may be any size. But a softmax over a symbolic length is seldom worth five launches.
-    is_cheap = max(formula.levels) == 1 or not rows.is_along or rows.count == 1
-    return is_cheap and isinstance(rows.count, int) and dims.bounds(rows.trips)[1] > _MOST_TRIPS
+    is_cheap = max(kernel.formula.levels) == 1 or not rows.is_along or rows.count == 1
+    return rows if tiling.gains_by_parts(rows, is_cheap=is_cheap) else None

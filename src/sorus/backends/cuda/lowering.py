@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from sorus import primitives as P
 from sorus.backends.cuda.kernels.loops import Loops
 from sorus.backends.cuda.loop_launches import launch_loops
 from sorus.backends.lowering import KernelLowering
+from sorus.errors import UnsupportedError
 from sorus.ir.dims import Shape
 from sorus.ir.graph import Node
 from sorus.schedule.formula import Formula
@@ -16,6 +18,13 @@ class CudaLowering(KernelLowering):
         super().__init__(launcher_of)
         #: Whether products of float32 may round their operands to 10 bits, for the tensor cores.
         self.tf32 = tf32
+
+    def launch_kernels(self, node: Node, *inputs: View) -> Sequence[View]:
+        for member in node.regions[0] if node.op is P.fused else [node]:
+            if member.op.is_foreign:
+                problem = "an operator from sorus.extend has a kernel only for the CPU"
+                raise UnsupportedError(member.blame(f'{problem}: use device="cpu"'))
+        return super().launch_kernels(node, *inputs)
 
     def copy_kernel(self, view: View) -> Loops:
         return Loops(Formula.copy(view.dtype))

@@ -135,13 +135,13 @@ def _cast(builder: Any, x: Any, kind: Any, rounding: Any = None) -> Any:
 def _on_float32(operation: Callable[..., Any]) -> Callable[..., Any]:
     def compute(builder: Any, *operands: Any) -> Any:
         are_bits = [isinstance(x, _Handle) and x.dtype.scalar == tl.bfloat16 for x in operands]
-        if not any(are_bits):
-            return operation(builder, *operands)
         pairs = zip(operands, are_bits, strict=True)
         result = operation(builder, *(_cast(None, x, tl.float32) if b else x for x, b in pairs))
+        if result.data.dtype == bool:
+            # Triton gives a comparison the type of its operands, and then splats it as that.
+            return _Handle(result.data, tl.int1)
         kind = [x for x in operands if isinstance(x, _Handle)][-1].dtype
-        is_truth = result.data.dtype == bool
-        return _Handle(result.data, tl.int1) if is_truth else _cast(None, result, kind)
+        return _cast(None, result, kind) if any(are_bits) else result
 
     return compute
 

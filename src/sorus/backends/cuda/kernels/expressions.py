@@ -7,7 +7,7 @@ from sorus.backends.cuda.kernels.operations import FORMS
 from sorus.backends.cuda.kernels.values import cast, constant, rounded, widened
 from sorus.backends.cuda.source import Code
 from sorus.ir import dims
-from sorus.ir.dtypes import accumulator, i64
+from sorus.ir.dtypes import DType, accumulator, i64
 from sorus.schedule.formula import Formula, Term
 
 
@@ -47,11 +47,9 @@ class Evaluation:
         if term.op is P.constant:
             return constant(attrs["value"].read().item(), term.dtype)
         if term.op is P.sizes:
-            return cast(
-                code, code.let("size", size_value(code, attrs["values"][0])), i64, term.dtype
-            )
+            return size_as(code, attrs["values"][0], term.dtype)
         arguments = [self[index] for index in term.arguments]
-        dtype = self._formula.terms[term.arguments[-1]].dtype
+        dtype = self._formula.terms[term.arguments[0]].dtype
         if term.op is P.copy:
             return arguments[0]
         if term.op is P.where:
@@ -60,9 +58,13 @@ class Evaluation:
             return cast(code, arguments[0], dtype, term.dtype)
         if accumulator(dtype) != dtype:
             arguments = [code.let("wide", widened(x, dtype)) for x in arguments]
-        return rounded(FORMS[term.op](code, accumulator(dtype), *arguments), term.dtype)
+        return rounded(FORMS[term.op](code, accumulator(dtype), *arguments, **attrs), term.dtype)
 
 
 def size_value(code: Code, dim: dims.Dim) -> str:
     """An int64 scalar, also if the size is known."""
     return constant(dim, i64) if isinstance(dim, int) else code.size(dim)
+
+
+def size_as(code: Code, dim: dims.Dim, dtype: DType) -> str:
+    return cast(code, code.let("size", size_value(code, dim)), i64, dtype)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sorus.backends.cuda.kernels import tiling
 from sorus.backends.cuda.kernels.expressions import Evaluation, size_value
 from sorus.backends.cuda.kernels.operations import FORMS, combiner
-from sorus.backends.cuda.kernels.spans import Span, Tile, is_wide, length_of, power_of_two
+from sorus.backends.cuda.kernels.spans import Border, Span, Tile, is_wide, length_of, power_of_two
 from sorus.backends.cuda.kernels.values import constant, rounded, widened
 from sorus.backends.cuda.source import Code, Kernel
 from sorus.ir import dims
@@ -21,7 +21,6 @@ from sorus.ir.dtypes import accumulator
 from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import View, axes_of
 
-_DOWN, _ACROSS = "[:, None]", "[None, :]"
 #: So few single steps along a row are unrolled, which turns their divisions into constants.
 _MOST_UNROLLED = 9
 
@@ -32,15 +31,17 @@ class Loops(Kernel):
 
     formula: Formula
     axes: tuple[int, ...] = ()
+    #: Only with reductions.
+    border: Border | None = None
 
     def write(self, code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
         if any(term.is_reduction for term in self.formula.terms):
             rows = tiling.rows_of([*reads, *writes], self.axes)
-            _Sweeps(code, self.formula, reads, writes, rows).write()
+            _Sweeps(code, self.formula, reads, writes, rows, border=self.border).write()
             return
         tile = elementwise_tile(code, reads, writes)
         results = Evaluation(code, self.formula, tile.load).results()
-        _wait_for_loads(code, reads, writes)
+        wait_for_loads(code, reads, writes)
         for operand, value in enumerate(results, len(reads)):
             tile.store(operand, value)
 
@@ -75,22 +76,24 @@ def elementwise_tile(code: Code, reads: Sequence[View], writes: Sequence[View]) 
     counts = dims.ceildiv(length_of(across), height), dims.ceildiv(length_of(along), width)
     plane, row, column = code.program(length_of(outer), *counts)
     spans = (
-        Span.tile(code, across, row, height, _DOWN),
-        Span.tile(code, along, column, width, _ACROSS),
+        Span.tile(code, across, row, height, tiling.SIDES[0]),
+        Span.tile(code, along, column, width, tiling.SIDES[1]),
     )
     return Tile(code, views, Span.at(code, outer, plane), *spans)
 
 
-def flat_span(code: Code, views: Sequence[View], order: Sequence[int]) -> Span:
+def flat_span(
+    code: Code, views: Sequence[View], order: Sequence[int], most: int = tiling.TILE
+) -> Span:
     """Run a program for each run of elements, counting through the axes in this order."""
     axes = axes_of(views, order)
-    block = power_of_two(length_of(axes), tiling.TILE)
+    block = power_of_two(length_of(axes), most)
     code.warps = tiling.warps_for(block)
     (place,) = code.program(dims.ceildiv(length_of(axes), block))
     return Span.tile(code, axes, place, block)
 
 
-def _wait_for_loads(code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
+def wait_for_loads(code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
     """A result may overwrite an operand that it doesn't depend on, and Triton may give one thread
     an element to load and another thread that element to store."""
     places = {(view.dtype, view.strides) for view in reads}
@@ -107,25 +110,24 @@ class _Sweeps:
         writes: Sequence[View],
         rows: tiling.Rows,
         parts: Dim = 1,
+        border: Border | None = None,
     ) -> None:
         self.code, self.formula, self.rows, self.parts = code, formula, rows, parts
-        self.reads, self.writes, self.views = reads, writes, [*reads, *writes]
+        self.reads, self.writes, self.border = reads, writes, border
+        self.views = [*reads, *writes, *(border.places if border else ())]
         self.reduced = axes_of(self.views, rows.reduced)
         changes = [any(x.strides[axis] != 0 for axis in rows.reduced) for x in self.views]
+        changes = [x or bool(border and i < border.operands) for i, x in enumerate(changes)]
         self.varies, self.level = formula.varying(changes), formula.levels
         numbered = list(enumerate(formula.results, len(reads)))
         #: Pairs of an operand that is written and its term.
         self.full = [pair for pair in numbered if changes[pair[0]]]
         self.per_row = [pair for pair in numbered if not changes[pair[0]]]
 
-        # Where Triton can't tell which side is contiguous, it takes the last.
-        sides, self.axis = [rows.height, rows.width], int(rows.is_along)
-        self.shape = str(sides if rows.is_along else sides[::-1])
-        kept_side, self.side = (_DOWN, _ACROSS) if rows.is_along else (_ACROSS, _DOWN)
         code.warps = tiling.warps_for(rows.height * rows.width)
         self.part, place = code.program(parts, rows.programs)
         kept = axes_of(self.views, rows.kept)
-        self.outer = [Span.tile(code, kept, place, rows.height, kept_side)]
+        self.outer = [Span.tile(code, kept, place, rows.height, rows.kept_side)]
         if parts != 1:
             self.outer.append(Span.at(code, axes_of(self.views, [0]), self.part))
         self.row = Tile(code, self.views, *self.outer)
@@ -140,7 +142,9 @@ class _Sweeps:
         terms = Evaluation(self.code, self.formula, tile.load)
         for index, term in enumerate(self.formula.terms):
             if term.is_reduction:
-                elements = f"tl.broadcast_to({self._elements(term, terms, span)}, {self.shape})"
+                elements = (
+                    f"tl.broadcast_to({self._elements(term, terms, span)}, {self.rows.shape()})"
+                )
                 terms.known[index] = self._total(term, elements)
         self._store(tile, terms, self.full)
         return terms
@@ -154,7 +158,7 @@ class _Sweeps:
                 if level[index] <= sweep and not varies:
                     settled[index]
             due = self.formula.reductions_of(sweep)
-            totals = {i: code.let("total", _identity(x, self.shape)) for i, x in due.items()}
+            totals = {i: code.let("total", _identity(x, self.rows.shape())) for i, x in due.items()}
             with self._loop() as start:
                 span, tile = self._tile(start)
                 terms = Evaluation(code, self.formula, tile.load, settled.known)
@@ -180,8 +184,8 @@ class _Sweeps:
             yield start
 
     def _tile(self, start: str) -> tuple[Span, Tile]:
-        span = Span.starting(self.code, self.reduced, start, self.rows.width, self.side)
-        return span, Tile(self.code, self.views, *self.outer, span)
+        span = Span.starting(self.code, self.reduced, start, self.rows.width, self.rows.side)
+        return span, Tile(self.code, self.views, *self.outer, span, border=self.border)
 
     def _elements(self, reduction: Term, terms: Evaluation, span: Span) -> str:
         (argument,) = reduction.arguments
@@ -196,7 +200,9 @@ class _Sweeps:
         assert reduction.op
         code = self.code
         combine = combiner(code, reduction.op, accumulator(reduction.dtype))
-        total = code.let("total", f"tl.reduce({elements}, {self.axis}, {combine}, keep_dims=True)")
+        total = code.let(
+            "total", f"tl.reduce({elements}, {self.rows.axis}, {combine}, keep_dims=True)"
+        )
         # A sum starts from 0, so that of negative zeros is positive.
         started = self._combined(reduction, total, _identity(reduction))
         return code.let("total", rounded(started, reduction.dtype))
@@ -204,7 +210,7 @@ class _Sweeps:
     def _store(self, tile: Tile, terms: Evaluation, outputs: Sequence[tuple[int, int]]) -> None:
         values = [(operand, terms[term]) for operand, term in outputs]
         if values:
-            _wait_for_loads(self.code, self.reads, self.writes)
+            wait_for_loads(self.code, self.reads, self.writes)
         for operand, value in values:
             tile.store(operand, value)
 

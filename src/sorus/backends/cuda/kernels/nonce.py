@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sorus.backends.cuda.source import Code, Kernel
-from sorus.backends.lowering import KernelLowering
 from sorus.ir import dims
-from sorus.ir.graph import Node
 from sorus.schedule.views import View
 
 #: The host draws the number and passes it like a size, so a graph can replay with a new one.
@@ -19,9 +17,3 @@ class Nonce(Kernel):
 
     def write(self, code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
         code.line(f"tl.store({code.pointers[0]}, {code.size(dims.symbol(DRAWN))}.to(tl.uint64))")
-
-
-def launch_nonce(lowering: KernelLowering, node: Node) -> View:
-    result = lowering.fresh(node.output.type)
-    lowering.launch("nonce", Nonce(node.attrs["counted"]), [], [result])
-    return result

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from sorus import primitives as P
+from sorus.backends.cuda.kernels import draws
+from sorus.backends.cuda.kernels.values import quotient, square_root
 from sorus.backends.cuda.source import Code
-from sorus.ir.dtypes import DType, f32
+from sorus.ir.dtypes import DType
 from sorus.ir.primitive import Primitive
 
-#: `(code, dtype, *variables)` to an expression. The dtype is that of the last variable, and is no
-#: 16-bit float.
+#: `(code, dtype, *variables, **attrs)` to an expression. The dtype is that of the first variable,
+#: and is no 16-bit float.
 Form: TypeAlias = Callable[..., str]
 
 _TANH_SCALE = 2 * math.sqrt(2 / math.pi)
@@ -36,12 +38,10 @@ def _extreme(name: str, logical: str) -> Form:
     return _text(f"tl.{name}({{0}}, {{1}})", f=on_floats, b=f"{{0}} {logical} {{1}}")
 
 
-def _divide(code: Code, dtype: DType, x: str, y: str) -> str:
-    return f"tl.div_rn({x}, {y})" if dtype == f32 else f"{x} / {y}"
-
-
-def _sqrt(code: Code, dtype: DType, x: str) -> str:
-    return f"tl.sqrt_rn({x})" if dtype == f32 else f"libdevice.sqrt({x})"
+def _quantize(code: Code, dtype: DType, x: str, scale: str, zero: str, low: int, high: int) -> str:
+    codes = f"libdevice.rint({quotient(x, scale, dtype)}) + {zero}"
+    # Triton's maximum passes over a NaN.
+    return f"tl.minimum(tl.maximum({codes}, {low}.0), {high}.0).to(tl.int32).to({zero}.dtype)"
 
 
 def _truncated_divmod(code: Code, dtype: DType, x: str, y: str) -> tuple[str, str]:
@@ -49,9 +49,9 @@ def _truncated_divmod(code: Code, dtype: DType, x: str, y: str) -> tuple[str, st
     is_signed = dtype.kind == "i"
     is_special = f"({y} == 0) | ({y} == -1)" if is_signed else f"{y} == 0"
     divisor = code.let("divisor", f"tl.where({is_special}, 1, {y})")
-    quotient = code.let("quotient", f"{x} // {divisor}")
-    rest = code.let("rest", f"{x} - {quotient} * {divisor}")
-    ordinary = f"tl.where({y} == -1, -{x}, {quotient})" if is_signed else quotient
+    whole = code.let("quotient", f"{x} // {divisor}")
+    rest = code.let("rest", f"{x} - {whole} * {divisor}")
+    ordinary = f"tl.where({y} == -1, -{x}, {whole})" if is_signed else whole
     return f"tl.where({y} == 0, 0, {ordinary})", rest
 
 
@@ -60,8 +60,8 @@ def _signs_differ(rest: str, y: str) -> str:
 
 
 def _floor_div(code: Code, dtype: DType, x: str, y: str) -> str:
-    quotient, rest = _truncated_divmod(code, dtype, x, y)
-    return f"{quotient} - ({_signs_differ(rest, y)}).to({x}.dtype)"
+    whole, rest = _truncated_divmod(code, dtype, x, y)
+    return f"{whole} - ({_signs_differ(rest, y)}).to({x}.dtype)"
 
 
 def _fmod(code: Code, dtype: DType, x: str, y: str) -> str:
@@ -149,10 +149,10 @@ _IN_LIBDEVICE = (
 #: Those that keep the bits of their operands, `copy` and `where`, and `cast` need no arithmetic.
 FORMS: dict[Primitive, Form] = {
     **{op: _library(op.name) for op in _IN_LIBDEVICE},
-    P.add: _text("{0} + {1}", b="{0} | {1}"),
+    P.add: _text("{0} + {1}"),
     P.sub: _text("{0} - {1}"),
     P.mul: _text("{0} * {1}"),
-    P.div: _divide,
+    P.div: lambda code, dtype, x, y: quotient(x, y, dtype),
     P.pow_: _power,
     P.neg: _text("-{0}"),
     P.abs_: _text("tl.abs({0})"),
@@ -166,7 +166,7 @@ FORMS: dict[Primitive, Form] = {
     P.trunc_div: lambda code, dtype, x, y: _truncated_divmod(code, dtype, x, y)[0],
     P.remainder: _remainder,
     P.fmod: _fmod,
-    P.sqrt: _sqrt,
+    P.sqrt: lambda code, dtype, x: square_root(x, dtype),
     P.floor: _text("tl.floor({0})"),
     P.ceil: _text("tl.ceil({0})"),
     P.relu: _text("tl.where({0} <= 0, 0, {0})"),
@@ -185,6 +185,9 @@ FORMS: dict[Primitive, Form] = {
     P.not_: _text("~{0}"),
     P.shift_left: _shift("<<"),
     P.shift_right: _shift(">>"),
+    P.quantize: _quantize,
+    P.threefry: draws.threefry,
+    P.box_muller: draws.box_muller,
     P.reduce_sum: _text("{0} + {1}"),
     P.reduce_prod: _text("{0} * {1}"),
     P.reduce_max: _extreme("maximum", "|"),

@@ -6,7 +6,6 @@ that is contiguous over them needs no division to find its elements, whatever th
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,8 +17,6 @@ from sorus.schedule.views import Axis, View, merged_axes
 
 #: The offsets of several spans, each below this, add up without overflowing an int32.
 _NARROW = 1 << 29
-#: The most elements that one instruction loads.
-_VECTOR = 16
 
 
 def power_of_two(size: Dim, most: int) -> int:
@@ -29,14 +26,6 @@ def power_of_two(size: Dim, most: int) -> int:
 
 def length_of(axes: Sequence[Axis]) -> Dim:
     return dims.product(axis.size for axis in axes)
-
-
-def factored(code: Code, dim: Dim) -> str:
-    """A size, written so that Triton sees which power of two divides it, and so can vectorize."""
-    factor = math.gcd(_VECTOR, *dims.terms_of(dim).values())
-    if isinstance(dim, int) or factor == 1:
-        return code.size(dim)
-    return f"({code.size(dim // factor)} * {factor})"
 
 
 def is_wide(axes: Sequence[Axis]) -> bool:
@@ -69,7 +58,7 @@ class Span:
         lanes += ".to(tl.int64)" if is_wide(axes) else ""
         index = code.let("index", lanes if start == "0" else f"{start} + {lanes}")
         is_whole = length % block == 0 and (dims.bounds(length)[0] > 0 or is_wide(axes))
-        mask = None if is_whole else code.let("inside", f"{index} < {factored(code, length)}")
+        mask = None if is_whole else code.let("inside", f"{index} < {code.size(length)}")
         return Span(code, axes, index, mask)
 
     @staticmethod
@@ -90,13 +79,13 @@ class Span:
                 place += f" // {self._divisor(inner)}"
             if position and size != 0:
                 place += f" % {self._divisor(size)}"
-            parts.append(place if stride == 1 else f"{place} * {factored(self._code, stride)}")
+            parts.append(place if stride == 1 else f"{place} * {self._code.size(stride)}")
         return f"({' + '.join(parts)})" if parts else None
 
     def _divisor(self, size: Dim) -> str:
         """Only a span whose sizes are all small is ever visited although it is empty."""
         may_be_empty = dims.bounds(size)[0] <= 0 and not is_wide(self._axes)
-        return factored(self._code, dims.maximum(size, 1) if may_be_empty else size)
+        return self._code.size(dims.maximum(size, 1) if may_be_empty else size)
 
 
 class Border(NamedTuple):

@@ -15,7 +15,11 @@ TILE = 1024
 BUSY = 256
 #: The longest row that stays in registers, at 16 elements of each operand for each thread.
 _LONGEST_HELD = 8192
+#: What puts a vector on each axis of a tile.
+SIDES = "[:, None]", "[None, :]"
 _SHORT_ROW = 32
+#: A program that loops no more often is done before two more launches would be.
+_MOST_TRIPS = 8
 _SECTOR_BYTES, _LINE_BYTES = 32, 128
 
 
@@ -60,8 +64,8 @@ def crossed_blocks(across: Dim, along: Dim) -> tuple[int, int]:
 class Rows(NamedTuple):
     """A tile of a reduction holds `width` elements of each of `height` rows."""
 
-    kept: list[int]
-    reduced: list[int]
+    kept: tuple[int, ...]
+    reduced: tuple[int, ...]
     count: Dim
     length: Dim
     height: int
@@ -77,11 +81,28 @@ class Rows(NamedTuple):
     def trips(self) -> Dim:
         return dims.ceildiv(self.length, self.width)
 
+    @property
+    def axis(self) -> int:
+        """Of the tile, along which a row runs. In doubt, Triton takes the last as contiguous."""
+        return int(self.is_along)
+
+    @property
+    def side(self) -> str:
+        return SIDES[self.axis]
+
+    @property
+    def kept_side(self) -> str:
+        return SIDES[1 - self.axis]
+
+    def shape(self, width: int | None = None) -> str:
+        sides = [self.height, width or self.width]
+        return str(sides if self.is_along else sides[::-1])
+
 
 def rows_of(views: Sequence[View], axes: Sequence[int], *, in_parts: bool = False) -> Rows:
     view = fullest(views)
     order = [axis for axis in view.order() if view.shape[axis] != 1]
-    kept, reduced = ([x for x in order if (x in axes) == wanted] for wanted in (False, True))
+    kept, reduced = (tuple(x for x in order if (x in axes) == want) for want in (False, True))
     count, length = size_along(view, kept), size_along(view, reduced)
     is_short = dims.bounds(length)[1] <= _SHORT_ROW
     innermost = moving_axes(view)[-1:]
@@ -110,3 +131,12 @@ def _row_width(count: Dim, length: Dim, in_parts: bool) -> int:
         return 4 * TILE
     # Of a length that may be anything, one warp wastes the least. Few rows need more warps.
     return TILE if dims.bounds(count)[1] < BUSY else 4 * WARP
+
+
+def gains_by_parts(rows: Rows, *, is_cheap: bool) -> bool:
+    """Whether rows are so few and long that programs should share each. If that `is_cheap`, it is
+    enough that they may be long."""
+    if dims.typical(rows.programs) >= BUSY or rows.width == 1:
+        return False
+    may_be_long = isinstance(rows.count, int) and dims.bounds(rows.trips)[1] > _MOST_TRIPS
+    return dims.typical(rows.trips) > _MOST_TRIPS or (is_cheap and may_be_long)

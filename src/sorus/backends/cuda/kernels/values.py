@@ -31,6 +31,15 @@ def rounded(value: str, dtype: DType) -> str:
     return value if accumulator(dtype) == dtype else f"({value}).to({triton_type(dtype)})"
 
 
+def quotient(x: str, y: str, dtype: DType) -> str:
+    """Rounded correctly, which Triton's `/` of float32 is not."""
+    return f"tl.div_rn({x}, {y})" if dtype == f32 else f"{x} / {y}"
+
+
+def square_root(x: str, dtype: DType) -> str:
+    return f"tl.sqrt_rn({x})" if dtype == f32 else f"libdevice.sqrt({x})"
+
+
 def load(address: str, mask: str | None, dtype: DType, filler: str | None = None) -> str:
     """Without a filler, elements outside the mask are undefined."""
     value = f"tl.load({', '.join(filter(None, [address, mask, mask and filler]))})"
