@@ -75,6 +75,9 @@ class Interface(NamedTuple):
     has_calls: bool
     #: The groups and the peers that it talks to, as `mpi_abi.channel_name` gives them.
     channels: Sequence[str] = ()
+    #: The working memory, and what each thread adds to it. They are guesses unless sizes are fixed.
+    arena_bytes: int = 0
+    scratch_bytes: int = 0
 
     def to_json(self) -> bytes:
         return json.dumps(self._asdict()).encode()

@@ -64,9 +64,10 @@ def drivers_for(modules: Sequence[Module], code: kl.Module, weights: WeightLayou
 def interface_of(module: Module, driver: Driver) -> Interface:
     """The driver must have been defined."""
     tables, nbytes = driver.tables, driver.weights.nbytes
+    none, one = (driver.main.arena_bytes(driver.schedule.main.body, threads) for threads in (0, 1))
     return described(
         module, driver.schedule, tables.launches, tables.host_calls, nbytes, tables.errors
-    )._replace(channels=channels_of(driver.schedule))
+    )._replace(channels=channels_of(driver.schedule), arena_bytes=none, scratch_bytes=one - none)
 
 
 def define_runtime(code: kl.Module) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sorus.backends.cpu.parts import Parts
 from sorus.backends.cpu.runtime.launch import WEIGHTS_WORD
+from sorus.backends.cpu.sizes import THREADS
 from sorus.backends.weights import Place, WeightLayout
 from sorus.ir import dims
 from sorus.native.abi import aligned_size
@@ -58,6 +59,14 @@ class FrameLayout:
         if buffer.home is Home.WEIGHTS:
             return Place(WEIGHTS_WORD, self.weights.offset_of(buffer))
         return self._places[buffer]
+
+    def arena_bytes(self, block: Block, threads: int) -> int:
+        """What a block takes. Sizes that are not fixed are guessed."""
+        given, stages = dict.fromkeys(THREADS.symbols, threads), self.stages[block]
+        slots = (slot.sizes for stage in stages for slot in stage.sized_slots)
+        sized = (max(dims.typical(dims.substitute(x, given)) for x in sizes) for sizes in slots)
+        inner = (self.arena_bytes(each, threads) for step in block.steps for each in step.blocks)
+        return sum(stage.fixed_bytes for stage in stages) + sum(sized) + max(inner, default=0)
 
     def _lay_out(self, block: Block, start: int, *, is_outermost: bool = False) -> int:
         """Fixed slots go in the memory of the routine's first stage, from the offset `start`, so
