@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -16,10 +17,16 @@ def check_folder(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
-    target = Path(os.path.realpath(path))
-    partial = target.parent / f".sorus-{os.urandom(8).hex()}.partial"
+def replacing(path: Path, is_only_writer: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole and on the disk. An only writer
+    first removes what earlier ones of this path left when they were killed."""
+    target, prefix = Path(os.path.realpath(path)), ".sorus-"
+    if is_only_writer:
+        prefix += f"{zlib.crc32(os.fsencode(target.name)):08x}-"
+        with contextlib.suppress(OSError):
+            for leftover in target.parent.glob(f"{prefix}*.partial"):
+                leftover.unlink()
+    partial = target.parent / f"{prefix}{os.urandom(8).hex()}.partial"
     try:
         with open(partial, "xb") as file:
             with contextlib.suppress(OSError):

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.mpi import needs_mpi, on_ranks
+from support.pages import run_examples
 from support.spread import part_of, random_regions, resident_megabytes
 
 import sorus
@@ -81,6 +82,9 @@ def check_disagreements():
     ]:
         with pytest.raises(sorus.SorusError, match=message):
             parallel.distribute(tree)
+    pair = parallel.distribute([np.ones(3), np.ones(4)])
+    with pytest.raises(sorus.SorusError, match="disagree about which distributed array"):
+        pair[is_last].numpy()
     with pytest.raises(sorus.SorusError, match=r"can't join .* float64\[2, 4\] .* on rank 2"):
         parallel.from_local(np.ones((2, 3 + is_last)))
 
@@ -114,6 +118,10 @@ def test_on_three_ranks():
 def test_one_rank_needs_no_mpi(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     on_each_rank()
+
+
+def test_the_manual():
+    run_examples("docs/clusters.md")
 
 
 def test_planning_holds_no_memory():

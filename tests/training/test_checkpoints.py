@@ -142,7 +142,7 @@ def test_format_1_stays_readable(path):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (by_hand(sorus_checkpoint="2"), "format 2, .* up to 1: upgrade"),
+        (by_hand(sorus_checkpoint="3"), "format 3, .* up to 2: upgrade"),
         (by_hand()[:-1], "truncated"),
         (by_hand()[:-1] + b"A", "checksum"),
         (b"", "not a checkpoint"),

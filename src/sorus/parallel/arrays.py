@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -71,10 +70,6 @@ class DistributedArray(Sharded):
         if not _IS_PLANNING.get():
             own = shape_of(self.regions[world.rank()])
             self.local = moving.zeros(own, self.dtype) if local is None else local
-
-    @property
-    def _has_elements(self) -> bool:
-        return "local" in vars(self)
 
     def numpy(self) -> Array:
         """A copy of all the elements. This is collective: every rank must call it."""
@@ -217,6 +212,11 @@ def _checked_part(x: Any, axis: int) -> Array:
     return x
 
 
+def check_replicated(arrays: dict[str, Any]) -> None:
+    """That every rank has the same values in these arrays."""
+    _check_same(world.gather({name: _summary(np.asarray(x))[""] for name, x in arrays.items()}))
+
+
 def _check_not_traced(name: str) -> None:
     if active_trace():
         raise unsupported(f"parallel.{name} can't be called inside jit: call it before")
@@ -272,7 +272,8 @@ def _outline(tree: Any) -> dict[str, str]:
 
 def _summary(tree: Any) -> dict[str, str]:
     """All that the ranks must agree on, by the name of each array."""
-    arrays, summary = _arrays(tree), {}
+    arrays = _arrays(tree)
+    summary: dict[str, str] = {}
     if not arrays and containers.parts(tree) is None:
         raise InputError(f"distribute takes arrays or a tree of them, not a {type(tree).__name__}")
     if problems := trees.overlapping(arrays):
@@ -283,24 +284,13 @@ def _summary(tree: Any) -> dict[str, str]:
         summary[first] = f"{'a distributed ' * isinstance(x, DistributedArray)}{_described(x)}"
         is_numeric = isinstance(x, np.ndarray) and x.dtype.newbyteorder("=") in ALL
         if is_numeric and world.size() > 1 and not _IS_PLANNING.get():
-            summary[first] += f" with the checksum {_checksum(x):08x}"
+            summary[first] += f" with the checksum {boxes.checksum(x):08x}"
     return summary
 
 
-def _checksum(x: Array) -> int:
-    crc, region = 0, whole(x.shape)
-    for box in boxes.boxes(region, moving.BUFFER_BYTES // x.itemsize):
-        crc = zlib.crc32(moving.bytes_of(x[boxes.index_in(region, box)]).data, crc)
-    return crc
-
-
 def _check_same(summaries: Sequence[dict[str, str]]) -> None:
-    first = summaries[0]
-    for rank, other in enumerate(summaries):
-        for name in first | other:
-            if (a := first.get(name, "missing")) != (b := other.get(name, "missing")):
-                raise InputError(
-                    f"the ranks pass different arrays: {name or 'the array'} is {a} on rank 0, and "
-                    f"{b} on rank {rank}. Build it in the same way on each, from one seed. For "
-                    "data that each rank loads for itself, use parallel.from_local"
-                )
+    if problem := agreement.difference(summaries):
+        raise InputError(
+            f"the ranks pass different arrays: {problem}. Build them in the same way on each, from "
+            "one seed. For data that each rank loads for itself, use parallel.from_local"
+        )

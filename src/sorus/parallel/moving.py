@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import math
 import mmap
+import os
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,32 +37,37 @@ def zeros(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def bytes_of(x: Array) -> Array:
-    """A view if `x` is row-major, and otherwise a copy."""
-    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
-
-
 def moved(local: Array, old: Sequence[Region], new: Sequence[Region]) -> Array:
     """This rank's part of `new`, given its part of `old`. All ranks call this together."""
     rank, size = world.rank(), world.size()
     sent, received = _transfers(old, new, rank, BUFFER_BYTES // local.itemsize)
     result = zeros(shape_of(new[rank]), local.dtype)
     boxes.copy_shared(local, old[rank], result, new[rank])
+    splits = zlib.crc32(repr((tuple(old), tuple(new))).encode())
+    world.agree("which distributed array to move", f"{local.dtype} in the splits {splits:08x}")
     # Both ends of a message reach it at the same shift and position, so none waits for ever.
     for shift in range(1, size):
         target, source = (rank + shift) % size, (rank - shift) % size
         for outgoing, incoming in itertools.zip_longest(sent[target], received[source]):
-            request, peers = None, world.communicator()
-            if outgoing is not None:
-                message = bytes_of(local[boxes.index_in(old[rank], outgoing)])
-                request = peers.Isend(message, target)
+            message = None if outgoing is None else local[boxes.index_in(old[rank], outgoing)]
+            part = None if incoming is None else np.empty(boxes.extent(incoming), local.dtype)
+            exchange(message, target, part, source)
             if incoming is not None:
-                part = np.empty(boxes.extent(incoming), local.dtype)
-                peers.Recv(bytes_of(part), source)
                 result[boxes.index_in(new[rank], incoming)] = part
-            if request is not None:
-                request.Wait()
     return result
+
+
+def exchange(outgoing: Array | None, target: int, incoming: Array | None, source: int) -> None:
+    """Send one array while another, which must be row-major, is received."""
+    peers, requests = world.communicator(), []
+    if incoming is not None:
+        requests.append(peers.Irecv(boxes.bytes_of(incoming), source))
+    if outgoing is not None:
+        requests.append(peers.Isend(boxes.bytes_of(outgoing), target))
+    # MPI's own wait spins, and would keep a peer that shares this core from running.
+    for request in requests:
+        while not request.Test():
+            os.sched_yield()
 
 
 def _transfers(

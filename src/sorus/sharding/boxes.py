@@ -3,12 +3,15 @@
 import bisect
 import itertools
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+
 from sorus.executable.resident import Resident
 from sorus.ir.dtypes import Array
-from sorus.sharding.regions import Ranges, Region
+from sorus.sharding.regions import Ranges, Region, whole
 
 #: One `(start, stop)` for each axis of the whole array.
 Box: TypeAlias = tuple[tuple[int, int], ...]
@@ -21,6 +24,11 @@ class Sharded(Resident):
     regions: tuple[Region, ...]
     #: This rank's elements, row-major.
     local: Array
+
+    @property
+    def _has_elements(self) -> bool:
+        """It has none if it was made only for a plan."""
+        return "local" in vars(self)
 
     def copy(self) -> Self:
         """A copy that is split in the same way."""
@@ -99,3 +107,16 @@ def copy_shared(source: Array, held: Region, target: Array, wanted: Region) -> N
     """Copy the elements that both regions have."""
     for box in shared_boxes(held, wanted):
         target[index_in(wanted, box)] = source[index_in(held, box)]
+
+
+def bytes_of(x: Array) -> Array:
+    """A view if `x` is row-major, and otherwise a copy."""
+    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
+
+
+def checksum(x: Array) -> int:
+    """Of the elements in row-major order, with no copy of them all."""
+    crc, region = 0, whole(x.shape)
+    for box in boxes(region, 1 << 17):
+        crc = zlib.crc32(bytes_of(x[index_in(region, box)]).data, crc)
+    return crc

@@ -5,9 +5,9 @@ import ctypes
 import functools
 from collections.abc import Iterator
 
-from sorus import checkpoints
 from sorus import kernel as kl
 from sorus.backends.cpu.runtime import calling, libc
+from sorus.checkpoints.headers import partial_outline
 from sorus.exporting import c_types
 from sorus.exporting.c_interface import checksums, system
 from sorus.exporting.c_interface.instance import Instance, define_method
@@ -36,7 +36,7 @@ class _File:
         tensors = {x.name: x.value for x in plan.state}
         offsets = dict(zip(tensors, plan.state_offsets, strict=False))
         numbers = [x.name for x in plan.state if x.is_python_number]
-        self.outline = checkpoints.partial_outline(tensors, numbers)
+        self.outline = partial_outline(tensors, numbers)
         self.header = kl.constant_data(module, [self.outline.header])
         self.size = len(self.outline.header) + sum(x.nbytes for x in tensors.values())
         rows: list[dict[str, int | kl.Ptr]] = [
