@@ -31,10 +31,16 @@ def available_cpus() -> int:
 
 def available_memory() -> int:
     """Bytes beyond which an allocation is refused. Linux might grant more, and kill us later."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    return min(memory_limits().values())
+
+
+def memory_limits() -> dict[str, int]:
+    """The host's bytes, and the limit of each enclosing cgroup that has one, by its folder."""
+    limits = {"": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")}
     for folder in _cgroup_folders("memory"):
-        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
-    return min(limits)
+        for limit in _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes"):
+            limits[str(folder)] = limit
+    return limits
 
 
 def _numbers(path: Path) -> list[int]:
