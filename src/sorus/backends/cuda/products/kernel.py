@@ -156,7 +156,7 @@ class _Program:
 
     def _step_by_dot(self, sums: str, rows: Span, columns: Span, start: str) -> None:
         # Centered bytes are exact in float16, and one step's sum of products is so in float32.
-        dtype = f16 if self.wide in INTEGERS else self.result
+        dtype = f16 if self.wide in INTEGERS else self.views[0].dtype
         a = self._factor(0, [rows, *self._along_depth(start, ACROSS)], dtype)
         b = self._factor(1, [columns, *self._along_depth(start, DOWN)], dtype)
         if self.wide in INTEGERS:

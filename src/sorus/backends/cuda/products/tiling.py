@@ -21,6 +21,8 @@ _TILE_CYCLES, _LAUNCH_CYCLES = 1000, 4000
 _LEAST_STEPS = 4
 #: The sums that a program keeps if it uses no `tl.dot`.
 _LANES = 2048
+#: More than the taps of a window.
+_MANY_ROWS = 128
 
 
 class Sizes(NamedTuple):
@@ -85,7 +87,7 @@ def for_lanes(sizes: Sizes, is_depth_contiguous: bool) -> tuple[Tiling, Dim]:
         columns = power_of_two(sizes.columns, _LANES // depth)
     else:
         columns = power_of_two(sizes.columns, 64)
-        is_deep = expected(sizes.depth) > expected(sizes.rows)
+        is_deep = expected(sizes.rows) < min(expected(sizes.depth), _MANY_ROWS)
         depth = power_of_two(sizes.depth, _LANES // columns) if is_deep else 1
     rows = power_of_two(sizes.rows, _LANES // columns // depth)
     tiling = Tiling(rows, columns, depth, 4, 1, uses_dot=False)
