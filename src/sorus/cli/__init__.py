@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sorus
-from sorus.cli import bench, cache, check, export, inspect, quantize, run
+from sorus.cli import bench, cache, check, export, inspect, plan, quantize, run
 from sorus.cli.failures import reporting
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -15,6 +15,7 @@ app.command()(reporting(check.check))
 app.command()(reporting(inspect.inspect))
 app.command()(reporting(export.export))
 app.command()(reporting(quantize.quantize))
+app.command()(reporting(plan.plan))
 
 _cache_app = typer.Typer(invoke_without_command=True)
 _cache_app.callback()(reporting(cache.cache))
