@@ -28,7 +28,7 @@ from sorus.schedule.views import View
 #: By the bytes of an element, from narrow heads to wide. Each fits the registers, and 99 KB of
 #: shared memory.
 _FORWARD = {
-    2: [Blocking(128, 64, 64, 8, 3), Blocking(128, 64, 128, 8, 2), Blocking(64, 32, 256, 8, 2)],
+    2: [Blocking(128, 64, 64, 8, 3), Blocking(128, 64, 128, 8, 2), Blocking(64, 16, 256, 8, 2)],
     4: [Blocking(64, 32, 64, 8, 2), Blocking(32, 32, 128, 8, 2)],
     8: [Blocking(32, 16, 64, 4, 1)],
 }
@@ -49,7 +49,7 @@ def launch_attention(lowering: CudaLowering, node: Node, *inputs: View) -> View:
     if not node.attrs["causal"]:
         views = _with_heads_as_queries(views)
     settings = lowering.tf32 and result.dtype == f32, len(reads) > 3
-    kernel = Attention(_blocking(_FORWARD, views[0], QUERIES, KEYS), *settings, **node.attrs)
+    kernel = Attention(_blocking(_FORWARD, views[0], views[3:-1], QUERIES), *settings, **node.attrs)
     lowering.launch(node.op.name, kernel, views[:-1], views[-1:], flops=flops_of(node))
     return result
 
@@ -62,9 +62,9 @@ def launch_gradient(lowering: CudaLowering, node: Node, *inputs: View) -> list[V
     each = TensorType(accumulator(q.dtype), q.shape[:KEYS])
     statistics = [lowering.fresh(each).extended(q.shape[KEYS:]) for _ in range(STATISTICS)]
     settings = lowering.tf32 and q.dtype == f32, len(reads) > 4
-    first = QueryGradient(_blocking(_BACKWARD, q, QUERIES, KEYS), *settings, **node.attrs)
+    first = QueryGradient(_blocking(_BACKWARD, q, reads[4:], QUERIES), *settings, **node.attrs)
     lowering.launch(name, first, reads, [by_q, *statistics])
-    second = KeyGradient(_blocking(_BACKWARD, q, KEYS, QUERIES), *settings, **node.attrs)
+    second = KeyGradient(_blocking(_BACKWARD, q, reads[4:], KEYS), *settings, **node.attrs)
     lowering.launch(name, second, [*reads, *statistics], [by_k, by_v], flops=flops_of(node))
     return results
 
@@ -92,13 +92,17 @@ def _with_heads_as_queries(views: list[View]) -> list[View]:
     return [view.transposed(order) for view in views]
 
 
-def _blocking(table: dict[int, list[Blocking]], q: View, held: int, met: int) -> Blocking:
+def _blocking(
+    table: dict[int, list[Blocking]], q: View, bias: Sequence[View], held: int
+) -> Blocking:
     choices, features = table[q.dtype.itemsize], dims.maximum(*q.shape[FEATURES:])
     fitting = (x for x in choices if isinstance(features, int) and features <= x.features)
-    # Chunks are loaded in an inner loop, which needs shared memory of its own.
-    best = next(fitting, choices[0]._replace(stages=1))
+    # Chunks are loaded in an inner loop, so the outer one has nothing to fetch ahead.
+    best = next(fitting, choices[0]._replace(met=choices[0].met // 2, stages=1))
+    # A whole tile of the bias takes registers and shared memory too.
+    has_tiles = any(x.strides[QUERIES] != 0 and x.strides[KEYS] != 0 for x in bias)
+    met = dot_side(q.shape[KEYS if held == QUERIES else QUERIES], best.met // (1 + has_tiles))
     all_rows = expected(dims.product(q.shape[:QUERIES]) * q.shape[held])
     most = best.held if all_rows >= best.held * MULTIPROCESSORS else min(best.held, 64)
     rows = dot_side(q.shape[held], most)
-    warps = best.warps if rows == best.held else 4
-    return best._replace(held=rows, met=dot_side(q.shape[met], best.met), warps=warps)
+    return best._replace(held=rows, met=met, warps=best.warps if rows == best.held else 4)

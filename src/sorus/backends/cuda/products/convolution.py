@@ -1,14 +1,15 @@
 """Convolution and its two transposes, as products over windows that are never stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sorus.backends.cuda.lowering import CudaLowering
 from sorus.backends.cuda.products.launching import Operand, launch_product, placed
+from sorus.backends.cuda.windows import bordered_windows
 from sorus.backends.lowering import Epilogue, fixed, reader_of
-from sorus.backends.windows import padding_of, phases, slid
+from sorus.backends.windows import phases, slid
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.graph import Node
@@ -54,12 +55,13 @@ def launch_conv(
     lowering: CudaLowering, node: Node, epilogue: Epilogue, x: View, w: View, *zeros: View
 ) -> None:
     """With zero points, it is `integer_conv`."""
+    # The number of channels was checked, though it may be spelled as a symbol.
     x = replace(x, shape=with_size(x.shape, 1, w.shape[1] * node.attrs["groups"]))
     if fills_channels(node):
         x, w = (_with_more_channels(lowering, view) for view in (x, w))
     w = _by_tap(lowering, node, w)
-    image = _padded(node, x, *(zero.broadcast(x.shape) for zero in zeros[:1]))
-    patches = image.mapped(lambda view: slid(node, view, node.output.shape[2:]))
+    image = [x, *(zero.broadcast(x.shape) for zero in zeros[:1])]
+    patches = _patches(node, image, lambda view: slid(node, view, node.output.shape[2:]))
     filters = Operand((w, *(placed(zero, range(zero.rank), w.shape) for zero in zeros[1:])))
     axes = _Axes(patches.views[0], node.attrs["groups"], w.shape[0])
     operands = patches.mapped(axes.of_patches), filters.mapped(axes.of_filters)
@@ -70,10 +72,10 @@ def launch_transpose(
     lowering: CudaLowering, node: Node, epilogue: Epilogue, g: View, w: View
 ) -> None:
     groups, filters = node.attrs["groups"], w.shape[0]
-    image = _padded(node, replace(g, shape=with_size(g.shape, 1, filters)))
+    g = replace(g, shape=with_size(g.shape, 1, filters))
     w = _by_tap(lowering, node, w).split(0, groups, filters // groups)
     for phase in phases(lowering, node, epilogue):
-        patches = image.mapped(phase.windows)
+        patches = _patches(node, [g], phase.windows)
         axes = _Axes(patches.views[0], groups, node.output.shape[1])
         swapped = Operand((placed(phase.taps(w), [1, 3, 2, *axes.window], axes.shape),))
         operands = patches.mapped(axes.of_patches), swapped
@@ -84,28 +86,16 @@ def launch_filters(
     lowering: CudaLowering, node: Node, epilogue: Epilogue, x: View, g: View
 ) -> None:
     groups, (filters, channels, *_) = node.attrs["groups"], node.output.shape
-    image = _padded(node, replace(x, shape=with_size(x.shape, 1, channels * groups)))
-    patches = image.mapped(lambda view: slid(node, view, g.shape[2:]))
+    x = replace(x, shape=with_size(x.shape, 1, channels * groups))
+    patches = _patches(node, [x], lambda view: slid(node, view, g.shape[2:]))
     axes = _Axes(patches.views[0], groups, filters)
     operands = patches.mapped(axes.of_patches), Operand((axes.of_result(g),))
     launch_product(lowering, epilogue, *operands, [0, *axes.places], axes.of_filters)
 
 
-def _padded(node: Node, *views: View) -> Operand:
-    """An image as though its padding were in memory."""
-    (low, high), x = padding_of(node), views[0]
-    shape = tuple(map(dims.total, zip(low, x.shape, high, strict=True)))
-
-    def grown(view: View) -> View:
-        before = dims.total(n * stride for n, stride in zip(low, view.strides, strict=True))
-        return replace(view, shape=shape, offset=view.offset - before)
-
-    def index(axis: int) -> View:
-        return replace(x, shape=shape, strides=with_size((0,) * x.rank, axis, 1), offset=-low[axis])
-
-    padded = [axis for axis in range(x.rank) if shape[axis] != x.shape[axis]]
-    places, sizes = tuple(map(index, padded)), tuple(x.shape[axis] for axis in padded)
-    return Operand(tuple(map(grown, views)), places, sizes)
+def _patches(node: Node, views: Sequence[View], cut: Callable[[View], View]) -> Operand:
+    windows, border = bordered_windows(node, views, 0, cut)
+    return Operand(tuple(windows), *((border.places, border.sizes) if border else ()))
 
 
 def _by_tap(lowering: CudaLowering, node: Node, w: View) -> View:

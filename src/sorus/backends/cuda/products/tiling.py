@@ -103,6 +103,9 @@ def _trimmed(tiling: Tiling, sizes: Sizes) -> Tiling:
 def _counts(tiling: Tiling, sizes: Sizes) -> tuple[int, int]:
     """The tiles of the result, and the steps of each."""
     batch, rows, columns, depth = map(expected, sizes)
+    if not isinstance(sizes.depth, int):
+        # It is most likely all the examples of a batch, in the gradient of a weight.
+        depth *= 16
     tiles = batch * -(-rows // tiling.rows) * -(-columns // tiling.columns)
     return max(tiles, 1), -(-depth // tiling.depth)
 
@@ -112,8 +115,7 @@ def _most_parts(tiling: Tiling, sizes: Sizes, programs: int, least: int = _LEAST
     tiles, steps = _counts(tiling, sizes)
     if dims.symbols_of(sizes[:3]):
         return 1
-    longest = steps // least if isinstance(sizes.depth, int) else programs
-    return max(min(programs // tiles, longest), 1)
+    return max(min(programs // tiles, steps // least), 1)
 
 
 def _parts(tiling: Tiling, sizes: Sizes, most: int) -> Dim:
