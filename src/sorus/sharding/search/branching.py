@@ -37,9 +37,8 @@ def branch(
     values = (elimination.bound(pools) + [relaxation.constant(o) for o in objectives])[None]
     top, guiding = np.array(ceilings), np.array(guides)
     values = values[(values <= top).all(axis=1)]
-    states = np.zeros(
-        (len(values), len(elimination.options)), np.min_scalar_type(elimination.options.max())
-    )
+    smallest = np.min_scalar_type(int(elimination.options.max()))
+    states = np.zeros((len(values), len(elimination.options)), smallest)
     edges = np.sort(relaxation.ranks[relaxation.problem.edges[0]], axis=0)
     is_open = np.ones(len(elimination.options), bool)
     is_complete = True
@@ -53,7 +52,7 @@ def branch(
         for table in tables:
             places = _places(elimination, table, states)[:, None]
             grown = grown + pools[places + tried * elimination.strides[table, 0]]
-        parents, options = (grown <= top).all(axis=2).nonzero()
+        parents, options = np.nonzero((grown <= top).all(axis=2))
         states, values = states[parents], grown[parents, options]
         states[:, variable] = options
         is_open[variable] = False
@@ -65,7 +64,7 @@ def branch(
                 kept = kept[_by_promise((values[kept] - top)[:, guiding])[:width]]
             states, values = states[kept], values[kept]
     states = states[_by_promise((values - top)[:, guiding])]
-    return states[:, relaxation.ranks], is_complete
+    return states[:, relaxation.ranks].astype(np.intp), is_complete
 
 
 def _places(elimination: Elimination, table: int, states: Indices) -> Indices:
@@ -80,10 +79,8 @@ def _by_promise(excess: Table) -> Indices:
 
 def _undominated(borders: Indices, goals: Table) -> Indices:
     """Among states with the same future, the Pareto front of the first two goals."""
-    rows = np.hstack(
-        [np.ascontiguousarray(part).view(np.uint8) for part in (borders, goals[:, 2:])]
-    )
-    rows = np.pad(rows, ((0, 0), (0, 1)))
+    parts = borders, goals[:, 2:], np.zeros((len(goals), 1), np.uint8)
+    rows = np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts])
     _, groups = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_inverse=True)
     order = np.lexsort((goals[:, 0], goals[:, :2][:, -1], groups))
     # Each group's keys are below those of all before it, so one running minimum serves all.

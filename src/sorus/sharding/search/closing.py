@@ -1,25 +1,26 @@
 """Closing the gap that prices leave, by branching on the few moments at which memory is short."""
 
 from collections.abc import Callable
-from functools import partial
 from math import inf
 from sys import float_info
 
 import numpy as np
 
 from sorus.sharding.search.branching import Bound, branch
-from sorus.sharding.search.packed import Candidate
+from sorus.sharding.search.packed import Candidate, best_of
 from sorus.sharding.search.relaxation import Objective, Relaxation
 
 #: Sums of costs that differ by less than this share are equal.
 _ROUNDING = 1e-12
-#: At an effort of 1: the beam's width times the square of the number of variables.
-_BREADTH = 1 << 25
+#: At an effort of 1: the beam's width, times the number of variables, times that of options.
+_BREADTH = 1 << 27
 #: A beam this narrow goes first, since a better candidate prunes the wide one.
 _SCOUT = 32
 #: The variables of all rounds together, and the entries of all pools in one.
 _STEPS = 4000
 _ENTRIES = 1 << 24
+#: How often the wide beam may overflow.
+_OVERFLOWS = 2
 #: How many of a round's results are checked at all moments.
 _CHECKED = 32
 
@@ -69,18 +70,20 @@ def _close(
     """Watches only some moments, and adds one whenever the best result overflows there."""
     problem, effort = relaxation.problem, relaxation.effort
     count = len(problem.options)
-    widest = int(_BREADTH * effort) // count**2
-    width = min(_SCOUT, widest)
+    widest = int(_BREADTH * effort) // (count * int(problem.options.sum()))
+    width, overflows = min(_SCOUT, widest), 0
+    most_entries = _ENTRIES * effort
     watched = [int((priced.prices if priced.prices.any() else best.memory).argmax())]
     for _ in range(int(_STEPS * effort) // count):
         times = np.arange(problem.moments)
         goals, implied = bounds(best, [Objective(0, 1.0 * (times == moment)) for moment in watched])
         entries = len(goals + implied) * relaxation.elimination.offsets[-1]
-        if best.peak <= enough or not width or entries > _ENTRIES * effort:
+        if best.peak <= enough or not width or overflows == _OVERFLOWS or entries > most_entries:
             break
         results, is_complete = branch(relaxation, goals, implied, width)
-        found = [problem.evaluate(choices.astype(np.intp)) for choices in results[:_CHECKED]]
-        best = min([best, *found], key=partial(Candidate.rank, limit=limit))
+        overflows += width == widest and not is_complete
+        found = [problem.evaluate(choices) for choices in results[:_CHECKED]]
+        best = best_of([best, *found], limit)
         if found and found[0].peak > max(limit, found[0].memory[watched].max()):
             watched.append(int(found[0].memory.argmax()))
         elif is_complete:

@@ -71,7 +71,7 @@ class Terms:
 
     def at(self, choices: Indices) -> Table:
         left, right = choices[self.variables] * self.strides
-        return self.values[self.offsets + left + right]
+        return np.asarray(self.values[self.offsets + left + right])
 
     def only(self, kept: Mask) -> Self:
         """The other terms lose their variables and become zero."""
@@ -95,9 +95,10 @@ class Candidate(NamedTuple):
     memory: Table
     peak: float
 
-    def rank(self, limit: float) -> tuple[bool, float, float]:
-        """Less is better: first to be possible, then to fit, then to be cheap."""
-        return self.cost == np.inf, max(self.peak, limit), self.cost
+
+def best_of(candidates: list[Candidate], limit: float) -> Candidate:
+    """What matters most is to be possible, then to fit or come close, then to be cheap."""
+    return min(candidates, key=lambda x: (x.cost == np.inf, max(x.peak, limit), x.cost))
 
 
 @dataclass(frozen=True)
@@ -156,4 +157,4 @@ class Packed:
     def rents(self, prices: Table) -> Table:
         """What a byte of each usage pays, given the price of a byte at each moment."""
         paid = np.append(0.0, prices.cumsum())
-        return paid[self.ends] - paid[self.begins]
+        return np.asarray(paid[self.ends] - paid[self.begins])

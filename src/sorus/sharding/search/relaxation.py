@@ -88,7 +88,7 @@ class Relaxation:
     @cached_property
     def _constraints(self) -> "Relaxation":
         """Only the terms that forbid something. They are fewer, and seldom need a cut."""
-        return Relaxation(self.problem.constraints(), self.effort)
+        return Relaxation(self.problem.constraints(), max(self.effort, 1))
 
     def _nearest(self, choices: Indices) -> Indices:
         """The choices of finite cost that differ in the fewest variables."""

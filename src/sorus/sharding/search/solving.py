@@ -12,14 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sorus.sharding.search.closing import cheapen, shrink
-from sorus.sharding.search.packed import Candidate, Packed
+from sorus.sharding.search.packed import Candidate, Packed, best_of
+from sorus.sharding.search.periods import Periods
 from sorus.sharding.search.pricing import price_limit, price_peak
 from sorus.sharding.search.problem import Choices, Problem
 from sorus.sharding.search.relaxation import Objective, Relaxation
 from sorus.sharding.search.splicing import splice
-
-#: How many of the candidates that are best at the final prices lend parts to the result.
-_PARTNERS = 4
 
 
 class Solution(NamedTuple):
@@ -65,28 +63,21 @@ def _search(
         raise ValueError("found no choice of options whose cost is finite")
     known = [candidate for candidate in (cheapest, *starts) if candidate.cost < inf]
     if cheapest.peak <= limit and relaxation.is_exact:
-        return _best(known, limit), True
+        return best_of(known, limit), True
 
     # Nothing here depends on the limit but when to stop, so a reported peak is reached again.
     is_lowest = True
-    if _best(known, limit).peak > limit:
+    if best_of(known, limit).peak > limit:
         known, objective = price_peak(relaxation, known, enough=limit)
-        lowest, is_lowest = shrink(relaxation, _best(known, 0), limit, objective)
+        lowest, is_lowest = shrink(relaxation, best_of(known, 0), limit, objective)
         known.append(lowest)
         is_lowest |= lowest.peak <= limit
         limit = max(limit, lowest.peak)
 
     objective = costs
     if cheapest.peak > limit:
-        known, objective = price_limit(relaxation, known, limit)
-        best = _best(known, limit)
-        for other in sorted(known, key=objective.of)[:_PARTNERS]:
-            if other.cost < best.cost:
-                best = splice(relaxation.problem, best, other, limit, objective.prices)
-        known.append(best)
-    best, is_cheapest = cheapen(relaxation, _best(known, limit), limit, objective)
+        periods = Periods(relaxation.problem)
+        known, objective = price_limit(relaxation, periods, known, limit)
+        known.append(splice(relaxation.problem, periods, known, limit, objective.prices))
+    best, is_cheapest = cheapen(relaxation, best_of(known, limit), limit, objective)
     return best, is_lowest and is_cheapest
-
-
-def _best(candidates: list[Candidate], limit: float) -> Candidate:
-    return min(candidates, key=lambda candidate: candidate.rank(limit))

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sorus.sharding.search.packed import Candidate, Indices, Mask, Packed, Terms
+from sorus.sharding.search.packed import Candidate, Indices, Mask, Packed, Terms, best_of
+from sorus.sharding.search.periods import Periods
 from sorus.sharding.search.problem import Table
 
+#: How many candidates lend parts to a period: those that are best there at the prices.
+_PARTNERS = 3
 _ROUNDS = 3
 #: How many moments may turn out to be short of memory before a queue is given up.
 _MOMENTS = 16
@@ -26,10 +29,26 @@ class _Steps(NamedTuple):
 
 
 def splice(
-    problem: Packed, base: Candidate, other: Candidate, limit: float, prices: Table
+    problem: Packed, periods: Periods, candidates: list[Candidate], limit: float, prices: Table
 ) -> Candidate:
-    """Moves `base`, which fits, towards `other` as far as that pays and still fits."""
-    order, islands = _islands(problem, base.choices != other.choices)
+    """Starts from the best candidate that fits, and takes parts of others period by period."""
+    best = best_of(candidates, limit)
+    costs = np.stack([periods.costs(candidate) for candidate in candidates], axis=1)
+    for period, span in enumerate(periods.spans):
+        values = costs[period] + [x.memory[span] @ prices[span] for x in candidates]
+        _, ranking = np.unique(values, return_index=True)
+        cheaper = ranking[costs[period, ranking] < periods.costs(best)[period]]
+        for other in (candidates[index] for index in cheaper[:_PARTNERS]):
+            members = (best.choices != other.choices) & (periods.owners == period)
+            best = _towards(problem, best, other, members, limit, prices)
+    return best
+
+
+def _towards(
+    problem: Packed, base: Candidate, other: Candidate, members: Mask, limit: float, prices: Table
+) -> Candidate:
+    """Gives members the options of `other`, as far as that pays and still fits."""
+    order, islands = _islands(problem, members)
     rents = problem.rents(prices)
     for turn in range(_ROUNDS):
         left = (base.choices != other.choices)[order]
@@ -48,7 +67,10 @@ def splice(
         for way in (1, -1):
             queue = order[np.lexsort((way * np.arange(len(order)), islands, burden[islands]))]
             found.append(_best_prefix(problem, base, other, queue, limit))
-        base = min(found, key=lambda candidate: candidate.rank(limit))
+        best = best_of(found, limit)
+        if turn and best is base:
+            break
+        base = best
     return base
 
 
@@ -107,12 +129,13 @@ def _steps(
         when = places[variables]
         # Between its two steps a term has one variable of each candidate.
         early = when == when.min(axis=0)
-        old, new = base.choices[variables], other.choices[variables]
+        old = base.choices[variables]
+        new = np.where(when < 0, old, other.choices[variables])
         before, between, after = (
             terms.values[terms.offsets[touched] + (chosen * terms.strides[:, touched]).sum(axis=0)]
             for chosen in (old, np.where(early, new, old), new)
         )
-        between = np.minimum(between, ceiling)
+        between, after = np.minimum([between, after], ceiling)
         changes = np.append(between - before, after - between)
         real = changes.nonzero()
         return _Steps(np.tile(touched, 2)[real], np.sort(when, axis=0).ravel()[real], changes[real])
