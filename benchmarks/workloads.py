@@ -157,6 +157,7 @@ WORKLOADS = {
         "Piper LJSpeech",
         lambda: HubFile(PIPER).path,
         {"50 phonemes": speech([*range(10, 60)])},
+        {"50 phonemes": 1.1},
         # On this input, ONNX Runtime with and without its optimizations differs by 2e-4.
         tolerance=5e-4,
     ),
