@@ -1,9 +1,10 @@
 """Loops and branches. The Python body of each runs once, and writes the native body."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from sorus.kernel.emitter import body
+from sorus.kernel.memory import Var
 from sorus.kernel.values import Index, Val, as_value, boolean, i64
 
 
@@ -79,11 +80,16 @@ def forever() -> Iterator[Callable[[Val], None]]:
     code.start(end)
 
 
-def end_step() -> None:
+def end_step(totals: Sequence[Var] = ()) -> None:
     """Keep later loads after this point, in an unrolled loop that is short of registers. It makes
-    no instruction. Only for Arm does LLVM hoist loads to pair them, and then spill."""
-    if body().module.target.architecture == "aarch64":
-        body().do('fence syncscope("singlethread") seq_cst')
+    no instruction. With 32 registers, LLVM hoists loads and then spills them. For AVX-512 it also
+    puts off the arithmetic on `totals`, which are a register each."""
+    code, machine = body(), body().module.target
+    if machine.architecture == "aarch64":
+        code.do('fence syncscope("singlethread") seq_cst')
+    elif machine.vector_registers > 16 and len(totals) > 1:
+        operands = ", ".join(str(total.value) for total in totals)
+        code.do(f'call void asm sideeffect "", "{",".join("v" * len(totals))}"({operands})')
 
 
 def spin_hint() -> None:

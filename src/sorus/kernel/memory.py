@@ -93,10 +93,12 @@ class Ptr:
             return Val(body().assign(text), dtype)
         if isinstance(stride, int) and stride == 0:
             return splat(self._load_bits(1, 1, 1), lanes)
-        if isinstance(stride, int) and stride == 2 and isinstance(count, int) and count == lanes:
-            # The two vectors overlap by one element, so that nothing past the last is touched.
-            halves = [(self + start)._load_bits(lanes, lanes, 1) for start in (0, lanes - 1)]
-            return shuffle(halves[0], halves[1], [2 * i + (2 * i >= lanes) for i in range(lanes)])
+        if isinstance(stride, int) and stride == 2 and isinstance(count, int) and 2 * count > lanes:
+            # The two vectors overlap, so that nothing past the last element is touched.
+            second = 2 * count - 1 - lanes
+            low, high = ((self + start)._load_bits(lanes, lanes, 1) for start in (0, second))
+            places = (2 * min(i, count - 1) for i in range(lanes))
+            return shuffle(low, high, [i if i < lanes else i - second + lanes for i in places])
         if not (isinstance(stride, int) and stride == 1):
             last = count - 1
             places = [self + lesser(i, last) * stride for i in range(lanes)]

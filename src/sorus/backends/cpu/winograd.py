@@ -39,6 +39,8 @@ _MOST_CHANNELS, _CHUNK_TILES = 64, 64
 #: So many channels of a panel of filters stay in the cache at the points. With few tiles, floats
 #: take fewer, since the next are fetched while the tiles pass over these.
 _MOST_SLAB, _SLAB_PER_PASS = 128, 32
+#: A wider panel of filters, at all the points, would crowd the images out of the cache.
+_MOST_WIDTH = 32
 #: A register tile of fewer rows takes as long as one of this many.
 _BUSY_ROWS = 4
 
@@ -105,8 +107,8 @@ def _images(lowering: CpuLowering, x: View) -> View:
     return x.transposed([0, 2, 3, 1])
 
 
-def width_for(lowering: CpuLowering, filters: int) -> int:
-    return math.gcd(panel_width(lowering.target, f32, _MOST_CHANNELS), filters)
+def width_for(lowering: CpuLowering, filters: int, most: int = _MOST_WIDTH) -> int:
+    return math.gcd(panel_width(lowering.target, f32, most), filters)
 
 
 def _filters(lowering: CpuLowering, w: View, is_transposed: bool, width: int) -> View:
@@ -170,7 +172,7 @@ def launch_filters(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: Vie
         _whole_blocks(size, _MOST_CHANNELS) for size in (all_filters, all_channels)
     )
     tiling = Tiling(_places(node), node.attrs["low"], _even_block(node, _CHUNK_TILES, 1))
-    width = width_for(lowering, filters)
+    width = width_for(lowering, filters, _MOST_CHANNELS)
     launch_in_parts(
         lowering,
         node,

@@ -82,9 +82,16 @@ class Nest:
         single = Axis(1, (0,) * len(operands))
         lanes = min(kl.target().lanes(term.dtype) for term in formula.terms)
         choices = [(axis, False) for axis in kept] + [(axis, True) for axis in reduced]
+        # A reduction over one element has no axis left, but still needs its sweep.
+        reduces = any(term.is_reduction for term in formula.terms)
+
+        def crossing(axis: Axis) -> int | None:
+            others = [other for other in kept if other is not axis]
+            return None if reduces else crossing_axis(formula, reads, axis, others)
+
         vector, self.along_row = min(
             reversed(choices),
-            key=lambda choice: self.cost(choice[0], choice[1], lanes),
+            key=lambda choice: self.cost(*choice, lanes, crossing(choice[0]) is not None),
             default=(single, False),
         )
         self.lanes = self.width(vector, lanes, bool(reduced))
@@ -99,20 +106,19 @@ class Nest:
             for axis in others[-1:]
             for along, across in zip(vector.strides, axis.strides, strict=True)
         )
-        # A reduction over one element has no axis left, but still needs its sweep.
-        reduces = any(term.is_reduction for term in formula.terms)
-        self.crossing = None if reduces else crossing_axis(formula, reads, vector, others)
+        self.crossing = crossing(vector)
         self.vector_axis = vector
         self.remembered = self.remember_costly_terms(vector)
         reduces_once = self.sweeps == 1 and bool(formula.reductions_of(0)) and not self.along_row
         dtype = formula.terms[0].dtype
         self.takes_strips = reduces_once and are_long_columns(vector, kept, reduced, dtype)
 
-    def cost(self, axis: Axis, along_row: bool, lanes: int) -> float:
+    def cost(self, axis: Axis, along_row: bool, lanes: int, in_squares: bool) -> float:
         """Roughly the instructions for each element, with vectors along `axis`."""
         busiest = [i for i, varies in enumerate(self.operand_varies) if varies]
         strides = [axis.strides[i] for i in busiest] or axis.strides
-        per_vector = self.formula.cost + lanes * sum(map(_lane_cost, strides))
+        per_lane = (min(cost, 1) if in_squares else cost for cost in map(_lane_cost, strides))
+        per_vector = self.formula.cost + lanes * sum(per_lane)
         length = max(dims.typical(axis.size), 1)
         return (per_vector * -(-length // lanes) + (12 if along_row else 2)) / length
 

@@ -22,15 +22,20 @@ _UNROLL = 4
 _MAX_FULL_UNROLL = 16
 _STEPS_PER_PREFETCH = 2
 _MOST_PANELS_TO_NARROW = 6
+#: What it costs to spread the elements of A for one more panel, in vectors of that panel.
+_PANEL_COST = 0.5
 
 
 def panel_width(target: Target, dtype: DType, columns: Dim) -> int:
-    """As many vectors as leave a few registers for operands, and no more than `columns` need."""
-    lanes = target.lanes(dtype)
-    vectors = (target.vector_registers - 4) // ROWS
-    if isinstance(columns, int):
-        vectors = max(min(vectors, -(-columns // lanes)), 1)
-    return vectors * lanes
+    """As many vectors as leave a few registers for operands, or fewer if `columns` then leave much
+    less of the last panel empty."""
+    lanes, most = target.lanes(dtype), (target.vector_registers - 4) // ROWS
+    if not isinstance(columns, int):
+        return most * lanes
+    needed = max(-(-columns // lanes), 1)
+    if needed <= most:
+        return needed * lanes
+    return lanes * min(range(most, 1, -1), key=lambda n: -(-needed // n) * (n + _PANEL_COST))
 
 
 def last_panel_width(dtype: DType, columns: Dim, width: int) -> int:
@@ -179,7 +184,7 @@ class Sums:
             factor = kl.splat(left[0], self.lanes)
             for total, vector in zip(totals, vectors, strict=True):
                 total.value = kl.fma(factor, vector, total.value)
-        kl.end_step()
+        kl.end_step([total for totals in self.rows for total in totals])
 
     def places(self, result: kl.Ptr, stride: kl.Index) -> Iterator[tuple[kl.Ptr, kl.Var]]:
         for row, totals in enumerate(self.rows):
