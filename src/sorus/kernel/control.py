@@ -87,7 +87,7 @@ def end_step(totals: Sequence[Var] = ()) -> None:
     code, machine = body(), body().module.target
     if machine.architecture == "aarch64":
         code.do('fence syncscope("singlethread") seq_cst')
-    elif machine.vector_registers > 16 and len(totals) > 1:
+    elif "avx512bw" in machine.features and 1 < len(totals) < machine.vector_registers:
         operands = ", ".join(str(total.value) for total in totals)
         code.do(f'call void asm sideeffect "", "{",".join("v" * len(totals))}"({operands})')
 
