@@ -17,6 +17,7 @@ from sorus.passes.collectives import simplify_collectives
 from sorus.passes.decompose import decompose
 from sorus.passes.fuse import fuse
 from sorus.passes.layout import assign_layouts
+from sorus.passes.overlap import overlap
 from sorus.passes.recognize import recognize
 from sorus.passes.recurrences import batch_input_products
 from sorus.passes.simplify import simplify
@@ -44,6 +45,7 @@ PASSES: dict[str, Callable[[Module, Budget, Table], None]] = {
     "decompose": _decompose,
     "layout": lambda module, budget, table: assign_layouts(module, table.layouts_of),
     "fuse": lambda module, budget, table: fuse(module),
+    "overlap": lambda module, budget, table: overlap(module) if P.wait in table.rows else None,
 }
 
 
@@ -78,6 +80,19 @@ def _rewrite_limit() -> int | None:
 def to_native(module: Module, target: Target) -> Unpacked:
     """Compile a module that `optimize` has been through."""
     return assembled(codegen.generate(module, target), target)
+
+
+def optimize_for_gpu(module: Module) -> None:
+    from sorus.backends.cuda.selection import TABLE
+
+    optimize(module, table=TABLE)
+
+
+def to_plan(module: Module, tf32: bool) -> Unpacked:
+    """Compile a module that `optimize_for_gpu` has been through."""
+    from sorus.backends.cuda import codegen
+
+    return codegen.generate(module, tf32)
 
 
 def assembled(generated: codegen.Generated, target: Target) -> Unpacked:

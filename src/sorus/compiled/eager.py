@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from sorus.backends import reference
-from sorus.compiled import variants
+from sorus.compiled import dispatch, variants
 from sorus.errors import SorusError
 from sorus.executable.interface import Form
 from sorus.frontends.python import tracing
@@ -41,6 +41,17 @@ def operation(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return result
 
     return call
+
+
+def compiled_operation(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """As `operation`, for one that communicates. Outside `jit` it is compiled, so that it pairs
+    with the same call in another rank's compiled code."""
+    return function if active_trace() else _compiled(function, static)
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any], static: tuple[str, ...]) -> Callable[..., Any]:
+    return dispatch.jit(function, static_argnames=static)
 
 
 def interpreted(

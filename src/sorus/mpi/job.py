@@ -6,28 +6,22 @@ and a rank that exits tells the others its counts. One that waits for a later op
 
 from __future__ import annotations
 
-import atexit
-import contextlib
 import ctypes
 import functools
 import os
-import sys
 import threading
 import time
 from collections.abc import Sequence
-from types import TracebackType
 from typing import Any, NoReturn
 
 from sorus.errors import ExecutionError, InputError, UnsupportedError
-from sorus.mpi import launcher
+from sorus.mpi import ending, launcher
 from sorus.mpi.library import describe, load_mpi
 from sorus.native import mpi_abi
 
 #: The tags on the communicator that is kept for the job's own business.
 _HELLO, _GOODBYE, _CREATE = range(3)
 _LOOK_FOR_GOODBYES_SECONDS = 0.002
-#: A launcher that is told to abort may drop what the ranks have written but it has not yet read.
-_LAST_WORDS_SECONDS = 0.2
 
 
 class Channel:
@@ -165,7 +159,7 @@ class Job:
     def leave(self) -> None:
         """Stay until all ranks leave, since what this one has sent may still be on its way."""
         if self.library.is_broken:
-            abort("exits with a transfer unfinished")
+            ending.abort("exits with a transfer unfinished")
         counts = {name: channel.state.started for name, channel in self.channels.items()}
         for peer in range(self.size):
             self.leave_running(self._control.isend((self.rank, counts), peer, _GOODBYE), None)
@@ -175,7 +169,7 @@ class Job:
         for channel in (each for each in self.channels.values() if each.kind == "to"):
             received = self._departed[channel.peers[0]].get(channel.as_seen_by_peer(self.rank), 0)
             if received < channel.state.started:
-                abort(f"sent {channel}, which was never received")
+                ending.abort(f"sent {channel}, which was never received")
         self.mpi.Request.Waitall([*(pair[0] for pair in self._loose), *self._native_requests()])
 
     def _native_requests(self) -> Sequence[Any]:
@@ -192,6 +186,13 @@ _joined: list[Job] = []
 _joining = threading.Lock()
 
 
+@functools.cache
+def watch() -> None:
+    """From now on the other ranks learn of this one's end, whether or not it has joined them."""
+    if launcher.is_launched() and not launcher.is_child_of_rank():
+        ending.install_hooks(lambda: current().leave())
+
+
 def current() -> Job:
     """The first call starts MPI, and waits for all ranks."""
     if _joined and _joined[0]._process == os.getpid():
@@ -206,42 +207,3 @@ def current() -> Job:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(job))
             _joined.append(job)
     return _joined[0]
-
-
-@functools.cache
-def watch() -> None:
-    """From now on, this rank's end is known to the others, whether it has joined them or not."""
-    if launcher.is_child_of_rank():
-        return
-    process, report = os.getpid(), sys.excepthook
-
-    def on_error(
-        kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
-        try:
-            report(kind, error, trace)
-        finally:
-            if os.getpid() == process:
-                abort(f"raised {kind.__name__}: {error}")
-
-    def on_exit() -> None:
-        with contextlib.suppress(UnsupportedError):
-            if os.getpid() == process and not load_mpi().Is_finalized():
-                current().leave()
-
-    if launcher.is_launched():
-        sys.excepthook = on_error
-    atexit.register(on_exit)
-
-
-def abort(what: str) -> NoReturn:
-    """End all ranks, with a message that starts with this one's number."""
-    rank = _joined[0].rank if _joined else launcher.stated_rank()
-    with contextlib.suppress(OSError, ValueError):
-        sys.stdout.flush()
-    os.write(2, f"sorus: ending the job, since rank {rank} {what}\n".encode(errors="replace"))
-    time.sleep(_LAST_WORDS_SECONDS)
-    with contextlib.suppress(UnsupportedError):
-        if not load_mpi().Is_finalized():
-            load_mpi().COMM_WORLD.Abort(1)
-    os._exit(1)

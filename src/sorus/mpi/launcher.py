@@ -5,6 +5,7 @@ import re
 
 #: What MPICH's and Open MPI's `mpiexec`, and Slurm's `srun`, set.
 _RANKS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS")
 _NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
 #: The process that is the rank. Its children inherit the launcher's variables, but are not ranks.
 _OWNER = "SORUS_RANK_PROCESS"
@@ -14,8 +15,18 @@ def is_launched() -> bool:
     return any(name in os.environ for name in _RANKS)
 
 
+def hydra_socket() -> int | None:
+    """If the launcher is MPICH's `mpiexec`, the descriptor by whose closing it notices a death."""
+    socket = _first_number(("PMI_FD",), -1)
+    return socket if socket >= 0 and "MPI_LOCALNRANKS" in os.environ else None
+
+
 def stated_rank() -> int:
     return _first_number(_RANKS, 0)
+
+
+def stated_size() -> int:
+    return _first_number(_SIZES, 1) if is_launched() else 1
 
 
 def ranks_on_host() -> int:

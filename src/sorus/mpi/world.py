@@ -4,7 +4,7 @@ import collections
 from typing import Any, TypeVar
 
 from sorus.errors import InputError
-from sorus.mpi import job, peers
+from sorus.mpi import job, launcher, peers
 from sorus.mpi.launcher import is_launched, ranks_on_host
 
 __all__ = [
@@ -29,14 +29,19 @@ def communicator() -> Any:
     return job.current().spare
 
 
+def _is_rank() -> bool:
+    """A rank's child, such as one that loads data, may ask for its place but not start MPI."""
+    return is_launched() and not launcher.is_child_of_rank()
+
+
 def rank() -> int:
     """This process's number in the job, from 0."""
-    return job.current().rank if is_launched() else 0
+    return job.current().rank if _is_rank() else launcher.stated_rank()
 
 
 def size() -> int:
     """How many ranks the job has."""
-    return job.current().size if is_launched() else 1
+    return job.current().size if _is_rank() else launcher.stated_size()
 
 
 def gather(value: _T) -> list[_T]:

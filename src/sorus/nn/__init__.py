@@ -64,6 +64,7 @@ from sorus.nn.normalization import (
     GroupNorm,
     LayerNorm,
     RMSNorm,
+    SyncBatchNorm,
     normalize,
 )
 from sorus.nn.operations import (
@@ -157,6 +158,7 @@ __all__ = [
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
+    "SyncBatchNorm",
     "Tanh",
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",

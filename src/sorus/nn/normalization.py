@@ -1,5 +1,7 @@
 """Normalization layers, and `normalize`."""
 
+from collections.abc import Sequence
+from types import EllipsisType
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +20,7 @@ from sorus.frontends.python.networks.arguments import (
 )
 from sorus.nn.initialization import Initializer
 from sorus.nn.module import Module
-from sorus.nn.operations import batch_norm, group_norm, layer_norm, rms_norm
+from sorus.nn.operations import batch_norm, group_norm, layer_norm, rms_norm, sync_batch_norm
 from sorus.nn.precision import narrowed, widened
 
 
@@ -40,7 +42,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
 class _BatchNorm(Module):
     _buffers = ("running_mean", "running_var", "num_batches_tracked")
     #: The axes that may follow the channels.
-    _sides: ClassVar[tuple[tuple[str, ...], ...]]
+    _sides: ClassVar[tuple[tuple[str | EllipsisType, ...], ...]]
 
     def __init__(
         self,
@@ -75,11 +77,15 @@ class _BatchNorm(Module):
         if momentum is None:
             # Each batch so far counts equally.
             momentum = 0.0 if seen is None else 1 / (seen + 1)
-        affine = self.weight, self.bias
-        result = batch_norm(input, *running, *affine, not is_fixed, momentum, self.eps)
+        result = self._normalized(input, running, not is_fixed, momentum)
         if seen is not None:
             seen += 1
         return result
+
+    def _normalized(
+        self, input: Tensor, running: tuple[Tensor, Tensor], measures: bool, momentum: Tensor
+    ) -> Tensor:
+        return batch_norm(input, *running, self.weight, self.bias, measures, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -92,6 +98,38 @@ class BatchNorm2d(_BatchNorm):
     """`batch_norm` of [N, C, H, W], with running statistics."""
 
     _sides = (("H", "W"),)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """`batch_norm` of [N, C, ...] that trains on the batches of all ranks in `group` together.
+    They may differ in size. In evaluation it does not communicate."""
+
+    _sides = ((...,),)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        group: Sequence[int] | None = None,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, bias=bias, dtype=dtype
+        )
+        self.group = None if group is None else integers(group, "group", least=0)
+
+    def _normalized(
+        self, input: Tensor, running: tuple[Tensor, Tensor], measures: bool, momentum: Tensor
+    ) -> Tensor:
+        if not self.training:
+            return super()._normalized(input, running, measures, momentum)
+        affine = self.weight, self.bias
+        return sync_batch_norm(input, *running, *affine, momentum, self.eps, self.group)
 
 
 class LayerNorm(Module):

@@ -1,6 +1,8 @@
 """The functions that are written against tracers, made callable outside `jit` too."""
 
-from sorus.compiled.eager import operation
+from typing import Any
+
+from sorus.compiled.eager import compiled_operation, operation
 from sorus.frontends.python.networks import (
     activations,
     attention,
@@ -38,3 +40,7 @@ attention_weights = operation(attention.attention_weights)
 
 cross_entropy = operation(classification.cross_entropy)
 nll_loss = operation(classification.nll_loss)
+
+
+def sync_batch_norm(*arguments: Any) -> Any:
+    return compiled_operation(normalization.sync_batch_norm, "eps", "group")(*arguments)

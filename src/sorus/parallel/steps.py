@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -24,6 +25,7 @@ from sorus.mpi import world
 from sorus.native import llvm
 from sorus.parallel import measuring
 from sorus.parallel.arrays import DistributedArray, check_replicated
+from sorus.passes.buckets import merge_into_buckets
 from sorus.sharding.plan import Plan
 from sorus.sharding.planner import Planner, too_little_memory
 from sorus.sharding.request import Request
@@ -136,6 +138,7 @@ class Step:
             if _IS_INTERCEPTING.get():
                 raise Intercepted(self, distributed)
             share = self._shares[distributed] = self._compile(inputs, distributed)
+            gc.collect()  # The trace has cycles, which hold the first call's arrays.
             llvm.release_memory()
         world.agree(_STEP, share.token)
         own = list(inputs)
@@ -167,7 +170,9 @@ class Step:
         while True:
             plan = planner.plan(target)
             world.agree("the plan", _hash_of(plan))
-            program = loading.load_traced(plan.module_for(world.rank()), self.threads)
+            own = plan.module_for(world.rank())
+            merge_into_buckets(own, world.gather)
+            program = loading.load_traced(own, self.threads)
             needed = max(world.gather(_bytes_of(program)))
             if needed <= limit:
                 return plan, program

@@ -1,7 +1,7 @@
 """Put collectives in the forms that MPI does well, and gets right for every dtype.
 
 Those are an `all_reduce` of integers or a sum or product of wide floats, a gather along the first
-axis, and a swap of blocks between vectors. Packing and arithmetic become ordinary nodes, which fuse.
+axis, and a swap of blocks between vectors. Packing and arithmetic become ordinary nodes.
 What travels depends only on what all members share.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 from sorus import primitives as P
 from sorus.ir import dims
 from sorus.ir.dims import Shape
-from sorus.ir.dtypes import FLOATS, accumulator, boolean, u8
+from sorus.ir.dtypes import FLOATS, accumulator, boolean, i32, u8
 from sorus.ir.graph import Module, Value
 from sorus.ir.primitive import Primitive
 from sorus.primitives.shapes import with_size
@@ -40,6 +40,8 @@ def _all_reduce(ops: P.Ops, x: Value, *, op: str, group: Any) -> Value:
     if x.dtype in FLOATS and op in ("max", "min"):
         return _extreme(ops, x, op, group)
     wide, op = (u8, _ON_BOOLS[op]) if x.dtype == boolean else (accumulator(x.dtype), op)
+    # NCCL has no integers of 16 bits.
+    wide = i32 if wide.itemsize == 2 else wide
     return ops.cast(ops.emit(P.all_reduce, ops.cast(x, wide), op=op, group=group), x.dtype)
 
 
@@ -53,7 +55,7 @@ def _extreme(ops: P.Ops, x: Value, op: str, group: Any) -> Value:
 
     keys, nan = flipped(ops.emit(P.bitcast, x, dtype=bits)), getattr(limits, op)
     keys = ops.apply(P.where, ops.apply(P.not_equal, x, x), nan, keys)
-    best = ops.emit(P.all_reduce, keys, op=op, group=group)
+    best = _all_reduce(ops, keys, op=op, group=group)
     return ops.emit(P.bitcast, flipped(best), dtype=x.dtype)
 
 

@@ -2,9 +2,13 @@
 
 A `group` lists ranks of the job, and `member` is this rank's position in it. All members state a
 group's collectives in the same order. Blocks may differ in size: `sizes` has one for each member.
+
+What is differentiated is the sum of all ranks' losses. A rank can't know whether another needs its
+part of a cotangent, so a collective of floats always has a backward pass.
 """
 
 import functools
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -13,14 +17,20 @@ import numpy as np
 from sorus.ir import dims
 from sorus.ir.dims import Shape
 from sorus.ir.dtypes import Array, DType, accumulator
+from sorus.ir.graph import Value
 from sorus.ir.primitive import Checks, Effect, Primitive
 from sorus.ir.types import TensorType
 from sorus.mpi.peers import OverMpi
+from sorus.primitives.reduction import extreme_cotangent, product_cotangent
+from sorus.primitives.rules import Term, formula
 from sorus.primitives.shapes import check_axes, with_size
 
 Group = tuple[int, ...]
 
 COMBINERS = {"sum": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
+#: A cotangent travels back with this bit of the tag flipped, apart from any reply. Every MPI has
+#: the tags below twice this.
+COTANGENT_TAG = 1 << 14
 
 
 class Peers(Protocol):
@@ -37,10 +47,11 @@ class Peers(Protocol):
 PEERS: ContextVar[Peers] = ContextVar("peers", default=OverMpi())  # noqa: B039
 
 
-def _collective(name: str, type_rule: Any, reference: Any, *attrs: str) -> Primitive:
-    return Primitive(
-        name, ("x",), type_rule, reference, attrs=attrs, effect=Effect.ORDERED, communicates=True
-    )
+def _collective(
+    name: str, type_rule: Any, reference: Any, *attrs: str, gradient: Any = None
+) -> Primitive:
+    traits: dict[str, Any] = {"effect": Effect.ORDERED, "communicates": True, "gradient": gradient}
+    return Primitive(name, ("x",), type_rule, reference, attrs=attrs, **traits)
 
 
 def _same_type(checks: Checks, x: TensorType, **_: Any) -> TensorType:
@@ -72,8 +83,32 @@ def _all_reduce(x: Array, *, op: str, group: Group) -> Array:
     return np.asarray(functools.reduce(COMBINERS[op], parts), x.dtype)
 
 
+def _share(g: Term, result: Term, x: Term, op: str, group: Group) -> Term:
+    """This member's part of `g`, which is the sum of all members' cotangents for `result`."""
+
+    def across(op: str) -> Callable[[Term], Term]:
+        return lambda y: y.emit(all_reduce, op=op, group=group)
+
+    if op == "prod":
+        return product_cotangent(g, x, across("sum"), across("prod"))
+    return g if op == "sum" else extreme_cotangent(g, result, x, across("sum"))
+
+
+@formula
+def _all_reduce_gradient(g: Term, result: Term, x: Term, *, op: str, group: Group) -> Term:
+    return _share(g.emit(all_reduce, op="sum", group=group), result, x, op, group)
+
+
+@formula
+def _reduce_scatter_gradient(g: Term, result: Term, x: Term, *, op: str, **blocks: Any) -> Term:
+    whole = result.emit(all_gather, **blocks) if op in ("max", "min") else result
+    return _share(g.emit(all_gather, **blocks), whole, x, op, blocks["group"])
+
+
 #: The elements of all members, combined by one of `COMBINERS`. Each gets the same bits.
-all_reduce = _collective("all_reduce", _same_type, _all_reduce, "op", "group")
+all_reduce = _collective(
+    "all_reduce", _same_type, _all_reduce, "op", "group", gradient=_all_reduce_gradient
+)
 
 #: This member's block of `all_reduce`.
 reduce_scatter = _collective(
@@ -81,6 +116,7 @@ reduce_scatter = _collective(
     _block_type,
     lambda x, *, op, group, **block: _block(_all_reduce(x, op=op, group=group), **block),
     *("op", "axis", "sizes", "group", "member"),
+    gradient=_reduce_scatter_gradient,
 )
 
 #: The blocks of all members, joined along `axis`.
@@ -89,6 +125,7 @@ all_gather = _collective(
     _joined_type,
     lambda x, *, axis, group, **_: np.concatenate(PEERS.get().exchange(x, group), axis),
     *("axis", "sizes", "group", "member"),
+    gradient=lambda ops, g, result, x, **blocks: [ops.emit(reduce_scatter, g, op="sum", **blocks)],
 )
 
 
@@ -106,13 +143,30 @@ def _all_to_all(
     return _block(np.concatenate(PEERS.get().exchange(x, group), join_axis), **block)
 
 
+@formula
+def _all_to_all_gradient(g: Term, result: Term, x: Term, **attrs: Any) -> Term:
+    for name in "axis", "sizes":
+        attrs[name], attrs[f"join_{name}"] = attrs[f"join_{name}"], attrs[name]
+    return g.emit(all_to_all, **attrs)
+
+
 #: This member's block along `axis`, of the blocks of all members joined along `join_axis`.
 all_to_all = _collective(
     "all_to_all",
     _all_to_all_type,
     _all_to_all,
     *("axis", "sizes", "join_axis", "join_sizes", "group", "member"),
+    gradient=_all_to_all_gradient,
 )
+
+
+@formula
+def _broadcast_gradient(
+    g: Term, result: Term, x: Term, *, root: int, group: Group, member: int
+) -> Term | None:
+    total = g.emit(all_reduce, op="sum", group=group)
+    return total if member == root else None
+
 
 #: What the member `root` gave.
 broadcast_from = _collective(
@@ -120,6 +174,7 @@ broadcast_from = _collective(
     _same_type,
     lambda x, *, root, group, member: PEERS.get().exchange(x, group)[root],
     *("root", "group", "member"),
+    gradient=_broadcast_gradient,
 )
 
 
@@ -128,8 +183,16 @@ def _send(x: Array, *, peer: int, tag: int) -> tuple[()]:
     return ()
 
 
+def _send_gradient(ops: Any, g: Any, result: Any, x: Value, *, peer: int, tag: int) -> list[Value]:
+    return [ops.emit(receive, peer=peer, tag=tag ^ COTANGENT_TAG, dtype=x.dtype, shape=x.shape)]
+
+
+def _receive_gradient(ops: Any, g: Value, result: Value, *, peer: int, tag: int, **_: Any) -> Any:
+    return ops.emit_all(send, [g], {"peer": peer, "tag": tag ^ COTANGENT_TAG})
+
+
 #: It never waits for the rank `peer`, so two ranks may each send before they receive.
-send = _collective("send", lambda checks, x, **_: (), _send, "peer", "tag")
+send = _collective("send", lambda checks, x, **_: (), _send, "peer", "tag", gradient=_send_gradient)
 
 
 def _receive_type(checks: Checks, *, dtype: DType, shape: Shape, **_: Any) -> TensorType:
@@ -146,6 +209,7 @@ receive = Primitive(
     attrs=("peer", "tag", "dtype", "shape"),
     effect=Effect.ORDERED,
     communicates=True,
+    gradient=_receive_gradient,
 )
 
 

@@ -67,27 +67,38 @@ def _reduction(
     )
 
 
-def _count(flags: Term, like: Term, axes: tuple[int, ...]) -> Term:
-    return flags.emit(E.cast, dtype=like.value.dtype).emit(reduce_sum, axes=axes)
+#: The sum or the product of the elements that go into one result.
+Across = Callable[[Term], Term]
 
 
-@formula
-def _prod_gradient(g: Term, result: Term, x: Term, *, axes: tuple[int, ...]) -> Term:
+def product_cotangent(g: Term, x: Term, total: Across, product: Across) -> Term:
     """The product of the other elements. Zeros are kept out of the division, and a lone other
     zero stays a factor, so that the second derivative holds too."""
     is_zero = x.equals(0)
     nonzero, zeros = apply(E.where, is_zero, 1, x), apply(E.where, is_zero, x, 0)
-    others = _count(is_zero, x, axes) - is_zero.emit(E.cast, dtype=x.value.dtype)
-    lone = apply(E.where, others.equals(1), zeros.emit(reduce_sum, axes=axes) - zeros, 0)
+    own = is_zero.emit(E.cast, dtype=x.value.dtype)
+    others = total(own) - own
+    lone = apply(E.where, others.equals(1), total(zeros) - zeros, 0)
     factor = apply(E.where, others.equals(0), 1, lone)
-    return g * factor * (nonzero.emit(reduce_prod, axes=axes) / nonzero)
+    return g * factor * (product(nonzero) / nonzero)
+
+
+def extreme_cotangent(g: Term, result: Term, x: Term, total: Across) -> Term:
+    """Ties share evenly. Where the result is NaN, the NaNs do."""
+    chosen = x.equals(result) | apply(E.not_equal, x, x)
+    return apply(E.where, chosen, g / total(chosen.emit(E.cast, dtype=x.value.dtype)), 0)
 
 
 @formula
-def _extreme_gradient(g: Term, result: Term, x: Term, *, axes: tuple[int, ...]) -> Term:
-    """Ties share evenly. Where the result is NaN, the NaNs do."""
-    chosen = x.equals(result) | apply(E.not_equal, x, x)
-    return apply(E.where, chosen, g / _count(chosen, x, axes), 0)
+def _prod_gradient(g: Term, result: Term, x: Term, **axes: tuple[int, ...]) -> Term:
+    return product_cotangent(
+        g, x, lambda y: y.emit(reduce_sum, **axes), lambda y: y.emit(reduce_prod, **axes)
+    )
+
+
+@formula
+def _extreme_gradient(g: Term, result: Term, x: Term, **axes: tuple[int, ...]) -> Term:
+    return extreme_cotangent(g, result, x, lambda y: y.emit(reduce_sum, **axes))
 
 
 reduce_sum = _reduction(

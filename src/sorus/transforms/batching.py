@@ -33,6 +33,9 @@ def batch(
     """Emit `graph`, which it consumes, for `size` sets of arguments. Those marked in `batched` have
     a first axis of that size, and each result comes with whether it has one."""
     functions = Functions(module, graph)
+    for node in (inner for outer in graph for inner in reachable(outer) if inner.op.communicates):
+        problem = "vmap can't map a collective, since the ranks' batches may differ"
+        raise UnsupportedError(node.blame(f"{problem}: call it outside vmap, on the whole batch"))
     batcher = _Batcher(functions, size, rename=False)
     batcher.analyze(graph, batched)
     values = batcher.graph(ops, graph, arguments)

@@ -7,6 +7,7 @@ from sorus import primitives as P
 from sorus.errors import UnsupportedError
 from sorus.ir.builder import Builder
 from sorus.ir.dims import Dim
+from sorus.ir.dtypes import FLOATS
 from sorus.ir.graph import Function, Graph, Module, Node, Value
 from sorus.ir.primitive import Effect
 from sorus.ir.types import TensorType
@@ -31,6 +32,24 @@ def reachable(node: Node) -> Iterator[Node]:
             if inner.op is P.call and inner.attrs["callee"] not in seen:
                 seen.add(inner.attrs["callee"])
                 pending.append(inner.attrs["callee"].graph.walk())
+
+
+def communicates(node: Node) -> bool:
+    return any(inner.op.communicates for inner in reachable(node))
+
+
+def exchanges_floats(node: Node) -> bool:
+    """Whether other ranks may wait for its backward pass, whatever this one needs of it."""
+    values = (x for y in reachable(node) if y.op.communicates for x in (*y.inputs, *y.outputs))
+    return any(value.dtype in FLOATS for value in values)
+
+
+def _is_message(node: Node) -> bool:
+    return node.op in (P.send, P.receive)
+
+
+def _is_loud(node: Node) -> bool:
+    return is_statement(node) or _is_message(node)
 
 
 def _is_complete(function: Function) -> bool:
@@ -83,7 +102,7 @@ class Functions:
         """The callee of `call`, without its effects."""
         source: Function = call.attrs["callee"]
         key = ("quiet",)
-        if _is_complete(source) and not any(map(is_statement, reachable(call))):
+        if _is_complete(source) and not any(map(_is_loud, reachable(call))):
             return source
         function = self.derive(
             call,
@@ -97,7 +116,8 @@ class Functions:
 
 
 class Quiet(Cloner):
-    """Copies code that has run before, without its effects."""
+    """Copies code that has run before, without its effects. A group's collective runs again, as it
+    does on all members. A message can't, since its other end need not be run again."""
 
     def __init__(self, functions: Functions, sizes: dict[str, Dim] | None = None) -> None:
         super().__init__(functions.module, sizes=sizes)
@@ -113,8 +133,10 @@ class Quiet(Cloner):
             *forward, backward = node.regions
             regions = [*map(self.region, forward), self.faithful.region(backward)]
             self.add(ops, node, inputs, {}, regions)
-        elif not is_statement(node):
+        elif not _is_loud(node):
             super().node(ops, node)
-        elif node.outputs:
+        elif _is_message(node):
             problem = f"the gradient would have to run {node.op.name} a second time"
-            raise UnsupportedError(node.blame(f"{problem}: move it out of what is differentiated"))
+            raise UnsupportedError(
+                node.blame(f"{problem}: move it out of the while loop, checkpoint or recursion")
+            )

@@ -20,7 +20,7 @@ def prepare(graph: Graph, active: Sequence[bool], differentiated: Sequence[bool]
         results = list(compress(graph.results, differentiated))
         on_path = activity(graph, set(compress(graph.params, active)), results)
         for node in customs:
-            if node.regions[1].first and not on_path.isdisjoint(node.outputs):
+            if node.regions[1].first and not on_path.isdisjoint([node, *node.outputs]):
                 _inline_forward(node)
     # What no step changes then needs no tape, and its backward pass runs once.
     alone = Module(graph, [], [])

@@ -10,7 +10,7 @@ from sorus.ir.graph import Graph, Node, Value
 from sorus.ir.primitive import Fusion
 from sorus.passes import flow
 from sorus.transforms.cloning import Unchecked
-from sorus.transforms.functions import Quiet
+from sorus.transforms.functions import Quiet, communicates
 from sorus.transforms.pruning import prune
 from sorus.transforms.sweep import Context
 
@@ -24,6 +24,8 @@ def inner_symbols(region: Graph) -> set[str]:
 
 
 def _is_worth_saving(node: Node) -> bool:
+    if node.op.communicates:
+        return True
     if node.op.fusion is Fusion.ELEMENTWISE:
         # Computed again in another kernel, a float may round the other way, and change a decision.
         decides = node.output.dtype not in FLOATS and node.inputs[0].dtype in FLOATS
@@ -44,7 +46,7 @@ def choose_saved(context: Context, region: Graph) -> set[Value]:
         needed = max((footprints.get(value, 0) for value in reads), default=0)
         footprints.update(dict.fromkeys(node.outputs, needed))
         changes = not varying.isdisjoint(reads) or inner & flow.symbols_in(flow.walk(node))
-        if region.owner.op.repeats and not changes:
+        if region.owner.op.repeats and not changes and not communicates(node):
             continue
         varying.update(node.outputs)
         for value in node.outputs:
@@ -73,7 +75,7 @@ def restore(
     stand_ins = {value: Value(value.type) for value in forward.params}
     cloner.values.update(stand_ins)
     for node in forward:
-        if not node.outputs or not saved.issuperset(node.outputs):
+        if not saved.issuperset(node.outputs) or not (node.outputs or communicates(node)):
             cloner.node(ops, node)
         for value in node.outputs:
             if value in saved:

@@ -10,7 +10,7 @@ from sorus.ir.graph import Graph, Module, Node, Value
 from sorus.primitives.rules import zeros
 from sorus.transforms.activity import activity
 from sorus.transforms.cloning import Cloner, add_output, splice
-from sorus.transforms.functions import Functions, Quiet
+from sorus.transforms.functions import Functions, Quiet, communicates
 from sorus.transforms.loops import for_gradient, while_gradient
 from sorus.transforms.preparation import prepare
 from sorus.transforms.pruning import prune
@@ -83,7 +83,7 @@ def _call_gradient(sweep: Sweep, call: Node, cotangents: Cotangents) -> None:
     active = tuple(value in sweep.context.active for value in call.inputs)
     given = list(filter(None, cotangents))
     marks = tuple(g is not None for g in cotangents)
-    if len(given) == 1 and given[0].type.size == 1:
+    if len(given) == 1 and given[0].type.size == 1 and not communicates(call):
         scale = sweep.ops.reshape(given[0], ())
         slopes = _slopes(sweep.context, call, active, marks)
         found = [sweep.ops.apply(P.mul, x, sweep.ops.cast(scale, x.dtype)) for x in slopes]

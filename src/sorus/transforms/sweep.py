@@ -17,7 +17,7 @@ from sorus.primitives.rules import Cotangent, Sparse, zeros
 from sorus.primitives.shapes import aligned
 from sorus.transforms.activity import activity
 from sorus.transforms.cloning import Unchecked, decomposed, splice
-from sorus.transforms.functions import Functions
+from sorus.transforms.functions import Functions, exchanges_floats
 
 #: A cotangent for each result of a node. None is zero.
 Cotangents: TypeAlias = Sequence[Value | None]
@@ -100,7 +100,7 @@ class Sweep:
             self.add(result, cotangent)
         for node in reversed(nodes):
             given = [self.totals.pop(value, None) for value in node.outputs]
-            if any(given):
+            if any(given) or exchanges_floats(node):
                 self.ops.origin = node.origin
                 self.context.control.get(node.op, Sweep._primitive)(self, node, given)
         self.ops.origin = origin
@@ -114,6 +114,9 @@ class Sweep:
         self.run(nodes, results, cotangents)
 
     def _primitive(self, node: Node, cotangents: Cotangents) -> None:
+        if node.op.communicates:
+            pairs = zip(cotangents, node.outputs, strict=True)
+            cotangents = [g or zeros(self.ops, y.type) for g, y in pairs]
         if node.op.gradient:
             ends = (
                 (cotangents[0], node.output)

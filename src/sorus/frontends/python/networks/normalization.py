@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sorus import primitives as P
 from sorus.errors import ExecutionValueError
 from sorus.frontends.compose import normalization
-from sorus.frontends.compose.terms import cast
+from sorus.frontends.compose.terms import cast, check
 from sorus.frontends.python.library.bounds import expect_at_least, expect_zero
 from sorus.frontends.python.library.operands import as_shape, destination, stored
 from sorus.frontends.python.library.terms import term
@@ -18,6 +18,7 @@ from sorus.frontends.python.networks.arguments import (
     integer,
     setting,
 )
+from sorus.frontends.python.networks.collectives import Members, facts_of
 from sorus.frontends.python.trace import ops
 from sorus.frontends.python.tracer import array
 from sorus.ir import dims
@@ -94,6 +95,44 @@ def batch_norm(
         unbiased = normalization.unbiased(variance, count)
         _track(channels, running_mean, "running_mean", mean, momentum)
         _track(channels, running_var, "running_var", unbiased, momentum)
+    return result
+
+
+def sync_batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: float,
+    eps: float,
+    group: Sequence[int] | None,
+) -> Tensor:
+    """`batch_norm` in training, with the statistics of all members' batches together."""
+    channels, members = _channels("SyncBatchNorm", input), Members.of(group)
+    x, axes = channels.x, normalization.across_batch(channels.x)
+    facts = ["SyncBatchNorm on channels of ", *facts_of(channels.dtype, channels.shape)]
+    counts = members.open(facts, dims.product(x.value.shape[axis] for axis in axes))
+    total = term(counts).emit(P.reduce_sum, axes=(0,))
+    problem = (
+        "training SyncBatchNorm needs more than one value for each channel on all ranks together"
+    )
+    check(total > 1, ExecutionValueError, problem)
+    count = cast(total, channels.dtype)
+
+    def mean_of(y: Term) -> Term:
+        own = y.emit(P.reduce_sum, axes=axes)
+        return own.emit(P.all_reduce, op="sum", group=members.group) / count
+
+    # One transfer of sums and squares together would lose the variance of data with a large mean.
+    mean = mean_of(x)
+    centred = x - mean
+    variance = mean_of(centred * centred)
+    scale = normalization.inverse_deviation(variance, float(setting(eps, "eps")))
+    result = channels.result(centred * scale, weight, bias)
+    if running_mean is not None or running_var is not None:
+        _track(channels, running_mean, "running_mean", mean, momentum)
+        _track(channels, running_var, "running_var", variance * (count / (count - 1)), momentum)
     return result
 
 
