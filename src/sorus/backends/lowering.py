@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -47,6 +47,19 @@ class Epilogue(NamedTuple):
         return whole, tuple(range(rank, len(domain)))
 
 
+class Transfer(NamedTuple):
+    """A launch that communicates. Operands are row-major, and a start's last is its *ticket*."""
+
+    #: all_reduce, broadcast, all_gather, swap_blocks, send, receive; or wait, which has the
+    #: operands of its start.
+    kind: str
+    #: The group, or the other end of a message.
+    peers: tuple[int, ...]
+    #: The operation; the root; for each operand, the elements of each member; the tag; or, for a
+    #: wait, whether it ends a receive.
+    details: tuple[Any, ...]
+
+
 def flops_of(node: Node) -> Dim:
     types = [value.type for value in (*node.inputs, *node.outputs)]
     return node.op.flops(*types, **node.attrs) if node.op.flops else 0
@@ -70,6 +83,11 @@ class KernelLowering(Lowering):
         #: For a result that was written inside the padding which a reader needs, the whole.
         self._halos: dict[tuple[View, Padding], View] = {}
         self._derived: dict[Hashable, View] = {}
+        #: For each collective that is in flight, what launches its wait.
+        self.waits: dict[Value, Callable[[], None]] = {}
+
+    def transfer_kernel(self, transfer: Transfer) -> Hashable:
+        return transfer
 
     @abc.abstractmethod
     def launch_formula(

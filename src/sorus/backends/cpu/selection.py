@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from sorus import primitives as P
+from sorus.backends import collectives
 from sorus.backends.cpu import (
-    collectives,
     convolution,
     filter_gradients,
     integer_products,

@@ -69,5 +69,5 @@ def _shared_rows(kernel: Loops, reads: Sequence[View]) -> tiling.Rows | None:
         return None
     rows = tiling.rows_of(reads, kernel.axes, in_parts=True)
     # A batch may be any size. But a softmax over a symbolic length is seldom worth five launches.
-    is_cheap = max(kernel.formula.levels) == 1 or not rows.is_along or rows.count == 1
+    is_cheap = max(kernel.formula.levels) == 1 or not rows.is_along or rows.number == 1
     return rows if tiling.gains_by_parts(rows, is_cheap=is_cheap) else None

@@ -33,7 +33,7 @@ def _scan(lowering: KernelLowering, name: str, op: Primitive, axis: int, x: View
     tiles = tiling.rows_of([x, to], [axis], in_parts=True)._replace(reduced=(axis,))
     if accumulator(to.dtype) != to.dtype and op in (P.reduce_sum, P.reduce_prod):
         # NumPy rounds at each step, which changes a long sum by far more than one rounding.
-        height = power_of_two(rows.count, 4 * tiling.WARP)
+        height = power_of_two(rows.number, 4 * tiling.WARP)
         rows = rows._replace(height=height, width=1, is_along=False)
     elif tiling.gains_by_parts(tiles, is_cheap=True):
         shape = with_size(x.shape, axis, tiles.trips)

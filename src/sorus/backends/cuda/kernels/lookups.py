@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from sorus.backends.cuda.kernels import tiling, values
 from sorus.backends.cuda.kernels.expressions import size_value
-from sorus.backends.cuda.kernels.loops import flat_span
+from sorus.backends.cuda.kernels.grids import ordered_tile
 from sorus.backends.cuda.kernels.spans import Span, Tile, power_of_two
 from sorus.backends.cuda.source import Code, Found, Kernel
 from sorus.ir import dims
@@ -84,7 +84,7 @@ class _Lookup:
         for operand, view in enumerate(views[1:], 1):
             spread.append(_pinned(view, shape, axis) if operand in tables else view)
         spread.append(_spread(_counting(indices), shape, axis))
-        self.tile = Tile(code, spread, flat_span(code, spread, like.order()))
+        self.tile = ordered_tile(code, spread, like.order())
         extent = views[tables[0]].shape[axis]
         self.place, is_valid = _place_of(code, self.tile.load(0), indices.dtype, extent)
         self.mask = code.let("valid", f"{self.tile.mask(is_valid)}")
@@ -179,19 +179,16 @@ class Blend(Kernel):
         axis, dtype, shape = self.axis, table.dtype, result.shape
         rows = (replace(x, shape=x.shape[1:], strides=x.strides[1:]) for x in matrices)
         views = [_pinned(table, shape, axis), *(_spread(x, shape, axis) for x in rows), result]
-        span = flat_span(code, views, result.order())
-        tile = Tile(code, views, span)
-        total = code.let("total", values.constant(0, dtype, f"{span.index}.shape"))
-        weights, places = (code.let("row", tile.address(operand)) for operand in (1, 2))
-        with code.block(f"for _ in range({code.size(matrices[0].shape[0])})"):
-            weight = code.let(
-                "weight", values.widened(values.load(weights, span.mask, dtype), dtype)
+        tile, tap = ordered_tile(code, views, result.order()), code.name("tap")
+        total = code.let("total", values.constant(0, dtype, f"{tile.offset(3)}.shape"))
+        with code.block(f"for {tap} in range({size_value(code, matrices[0].shape[0])})"):
+            weight, place = (
+                tile.load(operand, f"{tap} * {code.size(reads[operand].strides[0])}")
+                for operand in (1, 2)
             )
-            place = values.load(places, span.mask, i64)
+            weight = code.let("weight", values.widened(weight, dtype))
             place = f"tl.maximum(tl.minimum({place}, {code.size(table.shape[axis] - 1)}), 0)"
             address = f"{tile.address(0)} + {place} * {code.size(table.strides[axis])}"
-            element = values.widened(values.load(address, span.mask, dtype), dtype)
+            element = values.widened(values.load(address, tile.mask(), dtype), dtype)
             code.line(f"{total} += tl.where({weight} == 0, 0, {element} * {weight})")
-            for row, matrix in zip((weights, places), matrices, strict=True):
-                code.line(f"{row} += {code.size(matrix.strides[0])}")
         tile.store(3, total)

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from sorus.backends.cuda.kernels import tiling
 from sorus.backends.cuda.kernels.expressions import Evaluation, size_value
+from sorus.backends.cuda.kernels.grids import elementwise_tiles
 from sorus.backends.cuda.kernels.operations import FORMS, combiner
-from sorus.backends.cuda.kernels.spans import Border, Span, Tile, is_wide, length_of, power_of_two
+from sorus.backends.cuda.kernels.spans import Border, Span, Tile, is_wide
 from sorus.backends.cuda.kernels.values import constant, rounded, widened
 from sorus.backends.cuda.source import Code, Kernel
 from sorus.ir import dims
@@ -39,11 +40,11 @@ class Loops(Kernel):
             rows = tiling.rows_of([*reads, *writes], self.axes)
             _Sweeps(code, self.formula, reads, writes, rows, border=self.border).write()
             return
-        tile = elementwise_tile(code, reads, writes)
-        results = Evaluation(code, self.formula, tile.load).results()
-        wait_for_loads(code, reads, writes)
-        for operand, value in enumerate(results, len(reads)):
-            tile.store(operand, value)
+        for tile in elementwise_tiles(code, reads, writes):
+            results = Evaluation(code, self.formula, tile.load).results()
+            wait_for_loads(code, reads, writes)
+            for operand, value in enumerate(results, len(reads)):
+                tile.store(operand, value)
 
 
 @dataclass(frozen=True)
@@ -60,37 +61,6 @@ class Partials(Kernel):
         axes = [0, *(axis + 1 for axis in self.axes)]
         rows = tiling.rows_of([x.sliced(0, 0, 1) for x in reads], axes, in_parts=True)
         _Sweeps(code, self.formula, reads, writes, rows, shape[0]).write()
-
-
-def elementwise_tile(code: Code, reads: Sequence[View], writes: Sequence[View]) -> Tile:
-    """Run a program for each tile of views that have one shape."""
-    views = [*reads, *writes]
-    order = [axis for axis in writes[0].order() if writes[0].shape[axis] != 1]
-    crossing = tiling.crossing(reads, writes)
-    if crossing is None:
-        return Tile(code, views, flat_span(code, views, order))
-    at = order.index(crossing)
-    outer, across, along = (axes_of(views, x) for x in (order[:at], [crossing], order[at + 1 :]))
-    height, width = tiling.crossed_blocks(length_of(across), length_of(along))
-    code.warps = min(tiling.warps_for(height * width), 8)
-    counts = dims.ceildiv(length_of(across), height), dims.ceildiv(length_of(along), width)
-    plane, row, column = code.program(length_of(outer), *counts)
-    spans = (
-        Span.tile(code, across, row, height, tiling.SIDES[0]),
-        Span.tile(code, along, column, width, tiling.SIDES[1]),
-    )
-    return Tile(code, views, Span.at(code, outer, plane), *spans)
-
-
-def flat_span(
-    code: Code, views: Sequence[View], order: Sequence[int], most: int = tiling.TILE
-) -> Span:
-    """Run a program for each run of elements, counting through the axes in this order."""
-    axes = axes_of(views, order)
-    block = power_of_two(length_of(axes), most)
-    code.warps = tiling.warps_for(block)
-    (place,) = code.program(dims.ceildiv(length_of(axes), block))
-    return Span.tile(code, axes, place, block)
 
 
 def wait_for_loads(code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
@@ -125,11 +95,12 @@ class _Sweeps:
         self.per_row = [pair for pair in numbered if not changes[pair[0]]]
 
         code.warps = tiling.warps_for(rows.height * rows.width)
-        self.part, place = code.program(parts, rows.programs)
+        *part, place = code.program(*[parts] * (parts != 1), rows.programs)
         kept = axes_of(self.views, rows.kept)
         self.outer = [Span.tile(code, kept, place, rows.height, rows.kept_side)]
-        if parts != 1:
-            self.outer.append(Span.at(code, axes_of(self.views, [0]), self.part))
+        self.outer += [Span.at(code, axes_of(self.views, [0]), number) for number in part]
+        #: The parts of a row take its tiles in turn.
+        self.first = f"{part[0]} * {rows.width}" if part else "0"
         self.row = Tile(code, self.views, *self.outer)
 
     def write(self) -> None:
@@ -173,12 +144,10 @@ class _Sweeps:
     @contextmanager
     def _loop(self) -> Iterator[str]:
         code, (length, width) = self.code, (self.rows.length, self.rows.width)
-        first, end = f"{self.part} * {width}" if self.parts != 1 else "0", code.size(length)
-        if is_wide(self.reduced):
-            end = size_value(code, length)
-        step = f"{code.size(self.parts)} * {width}" if self.parts != 1 else width
-        is_few = width == 1 and isinstance(length, int) and length <= _MOST_UNROLLED
-        counter = f"tl.static_range({length})" if is_few else f"range({first}, {end}, {step})"
+        end = size_value(code, length) if is_wide(self.reduced) else code.size(length)
+        counter = f"range({self.first}, {end}, {code.size(self.parts * width)})"
+        if width == 1 and isinstance(length, int) and length <= _MOST_UNROLLED:
+            counter = f"tl.static_range({length})"
         start = code.name("start")
         with code.block(f"for {start} in {counter}"):
             yield start

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sorus import primitives as P
 from sorus.backends.cuda.kernels import tiling, values
 from sorus.backends.cuda.kernels.expressions import size_value
-from sorus.backends.cuda.kernels.loops import flat_span
+from sorus.backends.cuda.kernels.grids import flat_span
 from sorus.backends.cuda.kernels.operations import FORMS, combiner
 from sorus.backends.cuda.kernels.spans import Span, Tile
 from sorus.backends.cuda.source import Code, Kernel
@@ -102,7 +102,7 @@ class Compact(Kernel):
     """Reads a mask, its running count and the result, and writes the places where it is true."""
 
     def write(self, code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
-        span = flat_span(code, reads[:2], [0])
+        span = flat_span(code, axes_of(reads[:2], [0]))
         tile = Tile(code, reads[:2], span)
         place = code.let("place", f"{tile.load(1)} - 1")
         is_kept = tile.mask(tile.load(0), f"({place} < {code.size(writes[0].size)})")

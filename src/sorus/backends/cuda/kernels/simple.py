@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sorus.backends.cuda.kernels.expressions import size_as, size_value
-from sorus.backends.cuda.kernels.loops import flat_span
+from sorus.backends.cuda.kernels.grids import flat_span
 from sorus.backends.cuda.kernels.spans import Tile
 from sorus.backends.cuda.kernels.values import store
 from sorus.backends.cuda.source import Code, Kernel
 from sorus.ir.dims import Shape
 from sorus.ir.primitive import Message
-from sorus.schedule.views import View
+from sorus.schedule.views import View, axes_of
 
 
 @dataclass(frozen=True)
 class Iota(Kernel):
     def write(self, code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
-        span = flat_span(code, writes, [0])
+        span = flat_span(code, axes_of(writes, [0]))
         Tile(code, writes, span).store(0, span.index)
 
 

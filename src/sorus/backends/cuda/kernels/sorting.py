@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from sorus import primitives as P
 from sorus.backends.cuda.kernels import values
 from sorus.backends.cuda.kernels.expressions import size_value
-from sorus.backends.cuda.kernels.loops import flat_span
+from sorus.backends.cuda.kernels.grids import flat_span
 from sorus.backends.cuda.kernels.operations import FORMS
 from sorus.backends.cuda.kernels.spans import Tile
 from sorus.backends.cuda.source import Code, Kernel
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, DType, accumulator, i64
 from sorus.primitives.shapes import with_size
-from sorus.schedule.views import View
+from sorus.schedule.views import View, axes_of
 
 #: Each step of a search waits for a load, so it takes many threads with few elements.
 _BLOCK = 256
@@ -58,7 +58,7 @@ class SearchSorted(Kernel):
         (table, keys), (result,) = reads, writes
         dtype, length, stride = table.dtype, table.shape[-1], table.strides[-1]
         views = [_row_starts(table, table.rank - 1, keys), keys, result]
-        span = flat_span(code, views, result.order(), _BLOCK)
+        span = flat_span(code, axes_of(views, result.order()), _BLOCK)
         tile = Tile(code, views, span)
         key = code.let("key", values.widened(tile.load(1), dtype))
 
@@ -89,7 +89,7 @@ class Merge(Kernel):
         counting = replace(x, strides=with_size((0,) * x.rank, axis, 1))
         views = [*reads, *writes]
         starts = [*(_row_starts(view, axis, x) for view in views), counting]
-        span = flat_span(code, starts, writes[0].order(), _BLOCK)
+        span = flat_span(code, axes_of(starts, writes[0].order()), _BLOCK)
         tile = Tile(code, starts, span)
 
         def address(operand: int, place: str) -> str:

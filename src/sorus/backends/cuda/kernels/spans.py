@@ -57,7 +57,9 @@ class Span:
         lanes, length = f"tl.arange(0, {block}){side}", length_of(axes)
         lanes += ".to(tl.int64)" if is_wide(axes) else ""
         index = code.let("index", lanes if start == "0" else f"{start} + {lanes}")
-        is_whole = length % block == 0 and (dims.bounds(length)[0] > 0 or is_wide(axes))
+        least, most = dims.bounds(length)
+        # A span that always fits one tile is visited even if it is empty.
+        is_whole = length % block == 0 and (least > 0 or most > block)
         mask = None if is_whole else code.let("inside", f"{index} < {code.size(length)}")
         return Span(code, axes, index, mask)
 
@@ -83,9 +85,9 @@ class Span:
         return f"({' + '.join(parts)})" if parts else None
 
     def _divisor(self, size: Dim) -> str:
-        """Only a span whose sizes are all small is ever visited although it is empty."""
-        may_be_empty = dims.bounds(size)[0] <= 0 and not is_wide(self._axes)
-        return self._code.size(dims.maximum(size, 1) if may_be_empty else size)
+        """Only a short span is ever visited although it is empty."""
+        is_short = dims.bounds(length_of(self._axes))[1] < _NARROW
+        return self._code.size(dims.maximum(size, 1) if is_short else size)
 
 
 class Border(NamedTuple):
@@ -119,14 +121,15 @@ class Tile:
     def mask(self, *conditions: str) -> str | None:
         return " & ".join([*(x.mask for x in self._spans if x.mask), *conditions]) or None
 
-    def load(self, operand: int) -> str:
-        """Once along each span on which the operand is the same."""
+    def load(self, operand: int, shift: str | None = None) -> str:
+        """Once along each span on which the operand is the same. `shift` is a further offset."""
         dtype, border = self._views[operand].dtype, self._border
         if border and operand < border.operands:
             filler = values.constant(border.filler, dtype)
             return values.load(self.address(operand), self.inside(border), dtype, filler)
         own = Tile(self._code, self._views, *(x for x in self._spans if x.offset(operand)))
-        return values.load(own.address(operand), own.mask(), dtype)
+        address = " + ".join(filter(None, [own.address(operand), shift]))
+        return values.load(address, own.mask(), dtype)
 
     def store(self, operand: int, value: str) -> None:
         values.store(self._code, self.address(operand), value, self.mask())

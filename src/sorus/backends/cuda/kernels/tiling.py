@@ -66,7 +66,8 @@ class Rows(NamedTuple):
 
     kept: tuple[int, ...]
     reduced: tuple[int, ...]
-    count: Dim
+    #: How many rows there are, and how long each is.
+    number: Dim
     length: Dim
     height: int
     width: int
@@ -75,7 +76,7 @@ class Rows(NamedTuple):
 
     @property
     def programs(self) -> Dim:
-        return dims.ceildiv(self.count, self.height)
+        return dims.ceildiv(self.number, self.height)
 
     @property
     def trips(self) -> Dim:
@@ -138,5 +139,5 @@ def gains_by_parts(rows: Rows, *, is_cheap: bool) -> bool:
     enough that they may be long."""
     if dims.typical(rows.programs) >= BUSY or rows.width == 1:
         return False
-    may_be_long = isinstance(rows.count, int) and dims.bounds(rows.trips)[1] > _MOST_TRIPS
+    may_be_long = isinstance(rows.number, int) and dims.bounds(rows.trips)[1] > _MOST_TRIPS
     return dims.typical(rows.trips) > _MOST_TRIPS or (is_cheap and may_be_long)
