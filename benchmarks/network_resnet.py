@@ -31,20 +31,23 @@ def batches(count, sizes=SIZES):
     ]
 
 
+def normalized(nn, channels, filters, window, stride=1):
+    convolution = nn.Conv2d(channels, filters, window, stride, window // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(filters))
+
+
 def _model(nn, functional, sizes):
     """Both frameworks have the same names, so one text serves."""
-
-    def normalized(channels, filters, window, stride=1):
-        convolution = nn.Conv2d(channels, filters, window, stride, window // 2, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(filters))
 
     class Block(nn.Module):
         def __init__(self, channels, filters):
             super().__init__()
             stride = 1 if channels == filters else 2
-            self.first = normalized(channels, filters, 3, stride)
-            self.second = normalized(filters, filters, 3)
-            self.shortcut = nn.Identity() if stride == 1 else normalized(channels, filters, 1, 2)
+            self.first = normalized(nn, channels, filters, 3, stride)
+            self.second = normalized(nn, filters, filters, 3)
+            self.shortcut = (
+                nn.Identity() if stride == 1 else normalized(nn, channels, filters, 1, 2)
+            )
 
         def forward(self, x):
             return functional.relu(self.second(functional.relu(self.first(x))) + self.shortcut(x))
@@ -53,7 +56,7 @@ def _model(nn, functional, sizes):
         def __init__(self):
             super().__init__()
             widths = [width for width in sizes.widths for _ in range(sizes.blocks)]
-            self.stem = normalized(3, widths[0], 3)
+            self.stem = normalized(nn, 3, widths[0], 3)
             self.blocks = nn.Sequential(*map(Block, [widths[0], *widths], widths))
             self.head = nn.Linear(widths[-1], sizes.classes)
 

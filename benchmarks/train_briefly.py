@@ -11,12 +11,12 @@ ENGINES = ["Sorus", "PyTorch", "torch.compile"]
 _STEPS = 4
 
 
-def sorus_step(training, threads):
+def sorus_step(training, threads, device="cpu"):
     import sorus
 
     model, optimizer, loss = training
 
-    @sorus.jit(threads=threads)
+    @sorus.jit(threads=threads, device=device)
     def step(model, optimizer, *batch):
         value, gradients = sorus.value_and_grad(loss)(model, *batch)
         optimizer.step(model, gradients)
