@@ -4,7 +4,11 @@ TEST := .venv-test
 BENCH := .venv-bench
 RECORDS := $(BENCH)/records.jsonl
 
-.PHONY: bench demo install-test test
+# Modules are byte-compiled when they are first imported, since most of those installed never are.
+unexport PYTHONDONTWRITEBYTECODE
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+
+.PHONY: bench demo install-test lint pytest test
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo.py
@@ -13,12 +17,16 @@ demo: $(DEMO)/installed
 
 install-test: $(TEST)/installed
 
-test: install-test
+test: lint pytest
+
+lint: install-test
 	$(TEST)/bin/ruff check .
 	$(TEST)/bin/ruff format --check .
 	$(TEST)/bin/mypy --strict src
 	$(TEST)/bin/lint-imports --no-logo
-	$(TEST)/bin/pytest -n 2
+
+pytest: install-test
+	$(TEST)/bin/pytest -n 2 --dist worksteal --durations 10
 
 bench: $(BENCH)/installed
 	rm -f $(RECORDS)
@@ -33,5 +41,5 @@ $(BENCH)/installed: EXTRAS := [bench]
 # The stamp is written last, so an interrupted install is done again.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$(EXTRAS)"
+	$(@D)/bin/python $(PIP_INSTALL) --editable ".$(EXTRAS)"
 	touch $@

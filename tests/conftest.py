@@ -1,4 +1,16 @@
+import gc
+import os
+
 import pytest
+
+# Before NumPy loads, here and in each child: its idle threads spin, on the other worker's core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Spare each later collection the million objects of PyTorch, SciPy and the tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
