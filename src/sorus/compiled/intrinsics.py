@@ -8,7 +8,6 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.frontends.python.library.operands import as_shape, operand
-from sorus.frontends.python.networks.arguments import expect
 from sorus.frontends.python.trace import active_trace, ops
 from sorus.frontends.python.tracer import array, supported_dtype
 from sorus.ir import dims
@@ -22,12 +21,6 @@ def primitive(op: Primitive, /, *inputs: Any, **attrs: Any) -> Any:
     if active_trace():
         return array(ops().emit(op, *(operand(x).value for x in inputs), **attrs))
     return op.reference(*map(np.asarray, inputs), **attrs)
-
-
-def require(condition: Any, message: str) -> None:
-    """Raise a `ValueError` unless every element is true. Unlike a `raise` statement, this needs
-    no Python when the program runs."""
-    expect(condition, message)
 
 
 def positions(shape: tuple[Any, ...]) -> Any:

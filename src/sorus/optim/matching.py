@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sorus.compiled import trees
-from sorus.compiled.intrinsics import require
 from sorus.executable.resident import Resident
+from sorus.frontends.python.networks.arguments import expect
 
 
 class Parameter(NamedTuple):
@@ -37,19 +37,19 @@ def parameters_of(model: Any) -> dict[str, Parameter]:
 
 
 def check_updatable(model: Any, parameters: dict[str, Parameter]) -> None:
-    require(bool(parameters), "the model holds no floats to optimize")
+    expect(bool(parameters), "the model holds no floats to optimize")
     values = {name: parameter.value for name, parameter in parameters.items()}
     problems = "; ".join(trees.unwritable(values))
-    require(not problems, f"the parameters can't be updated in place: {problems}")
+    expect(not problems, f"the parameters can't be updated in place: {problems}")
     numbers = [name for name, x in values.items() if not trees.is_array(x)]
     is_fixed = "" in numbers or (isinstance(model, tuple) and any("." not in n for n in numbers))
-    require(not is_fixed, "a number can't be updated in place: use an array, or a list or a dict")
+    expect(not is_fixed, "a number can't be updated in place: use an array, or a list or a dict")
 
 
 def check_shape(x: Any, like: Any, message: str) -> None:
-    require(np.ndim(x) == np.ndim(like), message)
+    expect(np.ndim(x) == np.ndim(like), message)
     for have, want in list(zip(np.shape(x), np.shape(like), strict=True)):
-        require(have == want, message)
+        expect(have == want, message)
 
 
 def gradients_of(parameters: dict[str, Parameter], grads: Any) -> dict[str, Any]:
@@ -62,10 +62,10 @@ def gradients_of(parameters: dict[str, Parameter], grads: Any) -> dict[str, Any]
         for name in parameter.names:
             if name not in given:
                 message = f"there is no gradient for {name!r}: give floats, or None to skip it"
-                require(f"{name}.".startswith(skipped), message)
+                expect(f"{name}.".startswith(skipped), message)
                 continue
             g = np.asarray(given.pop(name)).astype(parameter.dtype, copy=False)
             check_shape(g, parameter.value, f"the gradient of {name!r} has another shape than it")
             found[first] = found[first] + g if first in found else g
-    require(not given, f"there are gradients for {list(given)}, which are not parameters")
+    expect(not given, f"there are gradients for {list(given)}, which are not parameters")
     return found

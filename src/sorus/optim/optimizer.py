@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 
 from sorus.compiled import trees
-from sorus.compiled.intrinsics import require
+from sorus.frontends.python.networks.arguments import expect
 from sorus.optim import matching, scaling
 from sorus.optim.matching import Parameter, dtype_of, zeros_beside
 from sorus.optim.scaling import LossScale
@@ -51,9 +51,9 @@ class Optimizer(abc.ABC):
         accumulate: int = 1,
         loss_scale: LossScale | None = None,
     ) -> None:
-        require(schedule is None or callable(schedule), "schedule must be a function of the step")
-        require(decay is None or callable(decay), "decay must be a function of a name and an array")
-        require(isinstance(loss_scale, LossScale | None), "loss_scale must be an optim.LossScale")
+        expect(schedule is None or callable(schedule), "schedule must be a function of the step")
+        expect(decay is None or callable(decay), "decay must be a function of a name and an array")
+        expect(isinstance(loss_scale, LossScale | None), "loss_scale must be an optim.LossScale")
         self._rate = np.zeros(())
         self.lr, self.schedule, self.loss_scale = lr, schedule, loss_scale
         self.weight_decay = number("weight_decay", weight_decay)
@@ -92,7 +92,7 @@ class Optimizer(abc.ABC):
 
     @lr.setter
     def lr(self, rate: Any) -> None:
-        require(not callable(rate), "lr must be a number: give the function as schedule=")
+        expect(not callable(rate), "lr must be a number: give the function as schedule=")
         self._rate[...] = number("lr", rate)
 
     @abc.abstractmethod
@@ -148,7 +148,7 @@ class Optimizer(abc.ABC):
         parameters = matching.parameters_of(model)
         message = "this is not the model that the optimizer was made for"
         odd = sorted(parameters.keys() ^ self.state.keys())
-        require(not odd, f"{message}: only one of them has {odd}")
+        expect(not odd, f"{message}: only one of them has {odd}")
         for name, parameter in parameters.items():
             for x in list(self.state[name].values())[:1]:
                 matching.check_shape(x, parameter.value, f"{message}: {name!r} has another shape")

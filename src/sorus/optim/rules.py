@@ -4,7 +4,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from sorus.compiled.intrinsics import require
+from sorus.frontends.python.networks.arguments import expect
 from sorus.optim.optimizer import Arrays, Optimizer, Options
 from sorus.optim.settings import number
 
@@ -25,7 +25,7 @@ class SGD(Optimizer):
         self.momentum, self.dampening = number("momentum", momentum), number("dampening", dampening)
         self.nesterov = bool(nesterov)
         suits_nesterov = momentum > 0 and dampening == 0
-        require(suits_nesterov or not nesterov, "nesterov needs momentum, and no dampening")
+        expect(suits_nesterov or not nesterov, "nesterov needs momentum, and no dampening")
         moments = ("momentum_buffer",) if momentum else ()
         super().__init__(model, lr, weight_decay, moments, **options)
 
@@ -38,7 +38,7 @@ class SGD(Optimizer):
         if decays:
             g = g + self.weight_decay * w
         if "momentum_buffer" not in state:
-            require(self.momentum == 0, "an SGD that was made without momentum can't be given any")
+            expect(self.momentum == 0, "an SGD that was made without momentum can't be given any")
             return w - rate * g
         buffer = state["momentum_buffer"]
         buffer[...] = self.momentum * buffer + share * g
@@ -57,7 +57,7 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
         **options: Unpack[Options],
     ) -> None:
-        require(isinstance(betas, tuple | list) and len(betas) == 2, "betas must be two numbers")
+        expect(isinstance(betas, tuple | list) and len(betas) == 2, "betas must be two numbers")
         self.betas = number("betas[0]", betas[0], below=1), number("betas[1]", betas[1], below=1)
         self.eps = number("eps", eps)
         super().__init__(model, lr, weight_decay, ("exp_avg", "exp_avg_sq"), **options)

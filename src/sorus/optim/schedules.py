@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sorus.compiled.intrinsics import require
+from sorus.frontends.python.networks.arguments import expect
 from sorus.optim.settings import count, number
 
 Schedule = Callable[[Any], Any]
@@ -42,7 +42,7 @@ def cosine_schedule(steps: int, final: float = 0.0) -> Schedule:
 def warmup_schedule(steps: int, then: Schedule | None = None) -> Schedule:
     """A line from `1 / steps` to 1 over `steps` steps, and after it `then`, from its own start."""
     steps, then = count("steps", steps), constant_schedule() if then is None else then
-    require(callable(then), "then must be a function of the step count")
+    expect(callable(then), "then must be a function of the step count")
 
     def warmup(step: Any) -> Any:
         return (step + 1) / steps if step < steps else float(then(step - steps))

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sorus import primitives as P
-from sorus.compiled.intrinsics import positions, primitive, require
+from sorus.compiled.intrinsics import positions, primitive
+from sorus.frontends.python.networks.arguments import expect
 
 
 class _Draw:
     """One draw's random bits. Each element has as many 64-bit blocks as it may need."""
 
     def __init__(self, state: Any, shape: tuple[Any, ...]) -> None:
-        require(state.ndim == 1, "this is a row of generators: index it, or map over it with vmap")
-        require(math.prod(shape) <= 2**32, "one draw can have at most 2**32 elements")
+        expect(state.ndim == 1, "this is a row of generators: index it, or map over it with vmap")
+        expect(math.prod(shape) <= 2**32, "one draw can have at most 2**32 elements")
         words = [half for whole in (state[0], state[1]) for half in _halves(whole)]
         self.key = [primitive(P.threefry, *words, word=word) for word in (0, 1)]
         self.places = positions(shape)
@@ -57,20 +58,20 @@ def _shape(size: Any, *parameters: Any) -> tuple[Any, ...]:
         return np.broadcast_shapes(*shapes)
     shape = tuple(size) if isinstance(size, tuple | list) else (size,)
     for n in shape:
-        require(_is_integer(n) and np.ndim(n) == 0, "a size must be an integer or a tuple of them")
-        require(n >= 0, "a size can't be negative")
+        expect(_is_integer(n) and np.ndim(n) == 0, "a size must be an integer or a tuple of them")
+        expect(n >= 0, "a size can't be negative")
     message = "the distribution's parameters must broadcast to the size"
     for given in shapes:
-        require(len(given) <= len(shape), message)
+        expect(len(given) <= len(shape), message)
         for have, want in zip(given[::-1], shape[::-1], strict=False):
-            require((have == 1) | (have == want), message)
+            expect((have == 1) | (have == want), message)
     return tuple([int(n) for n in shape])
 
 
 def _working_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     name = np.dtype(dtype).name
     is_float = name in ("float16", "bfloat16", "float32", "float64")
-    require(is_float, f"the dtype must be float16, bfloat16, float32 or float64, not {name}")
+    expect(is_float, f"the dtype must be float16, bfloat16, float32 or float64, not {name}")
     return np.dtype(np.float64 if name == "float64" else np.float32)
 
 
@@ -87,8 +88,8 @@ class Generator:
 
     def __init__(self, seed: int) -> None:
         message = "the seed must be an integer from 0 to 2**64 - 1"
-        require(_is_integer(seed) and np.ndim(seed) == 0, message)
-        require((seed >= 0) & (seed < 2**64), message)
+        expect(_is_integer(seed) and np.ndim(seed) == 0, message)
+        expect((seed >= 0) & (seed < 2**64), message)
         self.state = np.array([seed, 0], np.uint64)
 
     def uniform(
@@ -98,7 +99,7 @@ class Generator:
         working, shape = _working_dtype(dtype), _shape(size, low, high)
         low, high = _in_dtype(low, working), _in_dtype(high, working)
         span = high - low
-        require((span >= 0) & (span < np.inf), "uniform needs finite bounds, with low <= high")
+        expect((span >= 0) & (span < np.inf), "uniform needs finite bounds, with low <= high")
         x = (low + span * _Draw(self.state, shape).fraction(working)).astype(dtype)
         # Rounding may reach the upper bound.
         return np.where(x < high.astype(dtype), x, low.astype(dtype))[()]
@@ -109,7 +110,7 @@ class Generator:
         """Gaussian floats with the mean `loc` and the standard deviation `scale`."""
         working, shape = _working_dtype(dtype), _shape(size, loc, scale)
         loc, scale = _in_dtype(loc, working), _in_dtype(scale, working)
-        require(scale >= 0, "normal needs a scale of at least 0")
+        expect(scale >= 0, "normal needs a scale of at least 0")
         draw = _Draw(self.state, shape)
         bits = [draw.word(0), draw.word(1)]
         if working == np.float64:
@@ -123,12 +124,12 @@ class Generator:
         exactly as likely."""
         if high is None:
             low, high = 0, low
-        require(np.dtype(dtype).kind in "iu", f"{np.dtype(dtype)} is not an integer dtype")
-        require(_is_integer(low) and _is_integer(high), "the bounds must be integers")
+        expect(np.dtype(dtype).kind in "iu", f"{np.dtype(dtype)} is not an integer dtype")
+        expect(_is_integer(low) and _is_integer(high), "the bounds must be integers")
         shape, limits = _shape(size, low, high), np.iinfo(dtype)
-        require(low < high, "integers needs low < high")
+        expect(low < high, "integers needs low < high")
         greatest = high - 1
-        require((low >= limits.min) & (greatest <= limits.max), f"the bounds exceed {limits.dtype}")
+        expect((low >= limits.min) & (greatest <= limits.max), f"the bounds exceed {limits.dtype}")
         first, last = np.asarray(low).astype(np.uint64), np.asarray(greatest).astype(np.uint64)
         # The count wraps to 0 for all 2**64 values. These functions don't warn when they wrap.
         count = np.add(np.subtract(last, first), np.uint64(1))
@@ -145,7 +146,7 @@ class Generator:
     def bernoulli(self, p: Any = 0.5, size: Any = None) -> Any:
         """Booleans that are true with the probability `p`."""
         shape, p = _shape(size, p), _in_dtype(p, np.dtype(np.float32))
-        require((p >= 0) & (p <= 1), "a probability must lie between 0 and 1")
+        expect((p >= 0) & (p <= 1), "a probability must lie between 0 and 1")
         bits = (_Draw(self.state, shape).word(0) >> 1).astype(np.int32)
         # The left side is never 0 and never above 2**31, so both ends are certain.
         return bits.astype(np.float32) + 0.5 <= p * 2.0**31
@@ -155,20 +156,20 @@ class Generator:
         if np.ndim(x) == 0:
             return np.argsort(_Draw(self.state, _shape(x)).block(), kind="stable")
         x = np.asarray(x)
-        require(-x.ndim <= axis < x.ndim, "the array to permute has no such axis")
+        expect(-x.ndim <= axis < x.ndim, "the array to permute has no such axis")
         return np.take(x, self.permutation(x.shape[axis]), axis)
 
     def multinomial(self, weights: Any, num_samples: int = 1) -> Any:
         """For each row of `weights`, `num_samples` int32 indices drawn with replacement, each as
         likely as its share of the row's sum."""
         weights = np.asarray(weights).astype(np.float64)
-        require(weights.ndim > 0 and weights.shape[-1] > 0, "multinomial needs a row of weights")
+        expect(weights.ndim > 0 and weights.shape[-1] > 0, "multinomial needs a row of weights")
         shape = _shape((*weights.shape[:-1], num_samples))
         # Unlike a sum, a running total has one order, and so one rounding.
         totals = np.cumsum(weights, axis=-1)
         whole = totals[..., -1:]
-        require(weights >= 0, "a weight can't be negative or NaN")
-        require((whole > 0) & (whole < np.inf), "each row of weights needs a finite sum above 0")
+        expect(weights >= 0, "a weight can't be negative or NaN")
+        expect((whole > 0) & (whole < np.inf), "each row of weights needs a finite sum above 0")
         fractions = _Draw(self.state, shape).fraction(np.dtype(np.float64))
         return primitive(P.searchsorted, totals / whole, fractions, right=True).astype(np.int32)
 

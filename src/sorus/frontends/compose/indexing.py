@@ -26,7 +26,6 @@ _COMBINERS = {
     "max": (P.maximum, P.or_),
     "min": (P.minimum, P.and_),
 }
-SCATTER_REDUCTIONS = ("none", "mean", *_COMBINERS)
 
 
 def flattened(ops: P.Ops, x: Value) -> Value:
@@ -72,7 +71,7 @@ def with_shape(ops: P.Ops, x: Value, shape: Sequence[Dim], name: str) -> Value:
 def scatter(
     ops: P.Ops, x: Value, indices: Value, updates: Value, axis: int, reduction: str = "none"
 ) -> Value:
-    """The primitive `scatter`, with any of `SCATTER_REDUCTIONS`."""
+    """The primitive `scatter`, with the reduction "none", "mean" or one of `_COMBINERS`."""
     if reduction in ("none", "add"):
         return ops.emit(P.scatter, x, indices, updates, axis=axis, add=reduction == "add")
     if reduction == "mean":

@@ -32,7 +32,8 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import FLOATS, boolean, f64, i64
 from sorus.ir.graph import Value
-from sorus.primitives.rules import Term, apply
+from sorus.ir.types import TensorType
+from sorus.primitives.rules import Term, apply, zeros
 
 
 def flattened(x: Tracer) -> Tracer:
@@ -143,7 +144,7 @@ def argwhere(a: Any) -> Tracer:
     flat = true_places(mask)
     columns = [builder.unsqueeze(part, [1]) for part in coordinates(ops(), flat, mask.shape)]
     if not columns:
-        return array(builder.broadcast(builder.scalar(0, i64), (*flat.shape, 0)))
+        return array(zeros(builder, TensorType(i64, (*flat.shape, 0))))
     return views.fresh(builder.emit(P.concat, *columns, axis=1), Order.UNKNOWN)
 
 
@@ -211,9 +212,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Tracer:
     largest = term(builder.reshape(builder.emit(P.reduce_max, places, axes=(0,)), ()))
     needed = apply(P.maximum, largest, -1) + 1
     length = greatest(as_dim(array_or_scalar(needed.value)), shortest, 0)
-    zeros = builder.broadcast(builder.scalar(0, amounts.dtype), [length])
+    empty = zeros(builder, TensorType(amounts.dtype, (length,)))
     amounts = builder.broadcast(amounts, places.shape)
-    return array(builder.emit(P.scatter, zeros, places, amounts, axis=0, add=True))
+    return array(builder.emit(P.scatter, empty, places, amounts, axis=0, add=True))
 
 
 @implements("numpy.copyto")

@@ -31,7 +31,8 @@ _KINDS = {"f": "floats", "i": "integers", "b": "bools"}
 
 
 def expect(holds: Any, *message: Any, kind: type[ExecutionError] = ExecutionValueError) -> None:
-    """Raise unless every element of `holds` is true. Sizes in the message may be traced."""
+    """Raise unless every element of `holds` is true. Sizes in the message may be traced. Unlike a
+    `raise` statement, this needs no Python when the program runs."""
     if isinstance(holds, Tracer):
         terms.check(term(holds.value), kind, *map(_part, message))
     elif not (holds if isinstance(holds, bool) else np.all(holds)):
