@@ -36,17 +36,20 @@ def traced(function, *args):
 
 
 def planner_for(module, devices, cluster=CLUSTER, distributed=None, **options):
-    """By default, all arrays but the scalars are distributed."""
+    """By default, all arrays of floats are distributed."""
     if distributed is None:
-        distributed = [i for i, x in enumerate(module.main.params) if x.rank]
+        distributed = [
+            i for i, x in enumerate(module.main.params) if x.rank and x.dtype.kind == "f"
+        ]
     request = Request.of(
         **{"mesh": None, "stages": 1, "micro_batches": None, "splits": None} | options
     )
     return Planner(module, distributed, dataclasses.replace(cluster, devices=devices), request)
 
 
-def _index(region):
-    return np.ix_(*(np.array([i for run in runs for i in range(*run)], int) for runs in region))
+def part_of(x, region):
+    places = (np.array([i for run in runs for i in range(*run)], int) for runs in region)
+    return np.array(x[np.ix_(*places)])
 
 
 def check_plan(plan, inputs, expected, written, rtol=1e-9):
@@ -56,11 +59,11 @@ def check_plan(plan, inputs, expected, written, rtol=1e-9):
 
     def run(rank):
         verify(modules[rank])
-        own = [np.array(x[_index(parts[rank])]) for x, parts in zip(inputs, regions, strict=True)]
+        own = [part_of(x, parts[rank]) for x, parts in zip(inputs, regions, strict=True)]
         return reference.run(modules[rank], own), own
 
     for rank, (results, own) in enumerate(on_threads(len(modules), run)):
-        wanted = [x[_index(parts[rank])] for x, parts in zip(written, regions, strict=True)]
+        wanted = [part_of(x, parts[rank]) for x, parts in zip(written, regions, strict=True)]
         for found, right in zip([*results, *own], [*expected, *wanted], strict=True):
             np.testing.assert_allclose(found, right, rtol, rtol, strict=True)
 

@@ -29,15 +29,22 @@ def checked_generator(rng: Any) -> Generator:
 
 
 class Initializer:
+    #: A plan needs only shapes, and zeros that nothing reads take neither time nor memory.
+    draws = True
+
     def __init__(self, dtype: DTypeLike | None, rng: Generator | None = None) -> None:
         self.dtype, self.rng = np.dtype(np.float32 if dtype is None else dtype), generator(rng)
         expect(self.dtype in FLOATS, f"a layer's dtype must be a float, not {self.dtype}")
 
     def uniform(self, bound: float, *shape: int) -> Array:
+        if not self.draws:
+            return np.zeros(shape, self.dtype)
         x: Array = self.rng.uniform(-bound, bound, shape, accumulator(self.dtype))
         return x.astype(self.dtype, copy=False)
 
     def normal(self, *shape: int) -> Array:
+        if not self.draws:
+            return np.zeros(shape, self.dtype)
         x: Array = self.rng.normal(0.0, 1.0, shape, self.dtype)
         return x
 

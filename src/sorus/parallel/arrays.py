@@ -19,6 +19,7 @@ from sorus.frontends.python.trace import active_trace, unsupported
 from sorus.ir.dtypes import ALL, FLOATS, Array, DType
 from sorus.mpi import agreement, world
 from sorus.native.llvm import trim_heap
+from sorus.nn.initialization import Initializer
 from sorus.optim.optimizer import Optimizer
 from sorus.parallel import moving
 from sorus.random import Generator
@@ -41,12 +42,15 @@ class _NoAttributeError(InputError, AttributeError):
 
 @contextlib.contextmanager
 def without_elements() -> Iterator[None]:
-    """Distributed arrays that are made inside have only shapes, dtypes and regions: no `local`."""
-    token = _IS_PLANNING.set(True)
+    """Distributed arrays that are made inside have only shapes, dtypes and regions: no `local`.
+    Layers draw no weights."""
+    token, draws = _IS_PLANNING.set(True), Initializer.draws
+    Initializer.draws = False
     try:
         yield
     finally:
         _IS_PLANNING.reset(token)
+        Initializer.draws = draws
 
 
 class DistributedArray(Sharded):

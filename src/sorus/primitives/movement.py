@@ -181,6 +181,7 @@ slice_ = _view(
     [
         Sample([(5, 30)], {"starts": (1, 2), "shape": (3, 20), "steps": (1, 1)}),
         Sample([(5, 30)], {"starts": (4, 29), "shape": (3, 10), "steps": (-2, -3)}),
+        Sample([(5, 30)], {"starts": (0, 10), "shape": (5, 15), "steps": (1, 1)}),
     ],
     gradient=_slice_gradient,
     batching=_slice_batching,
@@ -230,6 +231,7 @@ update_slice = Primitive(
     samples=[
         Sample([(5, 30), (3, 20)], {"starts": (1, 2), "steps": (1, 1)}),
         Sample([(5, 30), (3, 10)], {"starts": (4, 29), "steps": (-2, -3)}),
+        Sample([(5, 30), (5, 15)], {"starts": (0, 10), "steps": (1, 1)}),
     ],
 )
 
@@ -318,6 +320,7 @@ pad = Primitive(
     sharding=Sharding(S.pad_loops),
     samples=[
         Sample([(2, 3, 9), ()], {"low": (0, 1, 2), "high": (1, 0, 3)}),
+        Sample([(5, 3), ()], {"low": (0, 2), "high": (0, 1)}),
         Sample([(0,), ()], {"low": (1,), "high": (1,)}),
     ],
 )

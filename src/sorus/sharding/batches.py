@@ -7,7 +7,7 @@ that of the whole batch, provided that no turn needs such a total."""
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from sorus import primitives as P
@@ -80,10 +80,12 @@ class _CostsInTime(Costs):
 
 
 def in_micro_batches(
-    outline: Outline, batch: Batch, count: int, cluster: Cluster
+    module: Module, batch: Batch, count: int, cluster: Cluster
 ) -> tuple[Module, Node]:
     """A module that does the same in `count` turns of a loop, and that loop."""
-    name = outline.module.input_names[batch.position]
+    _copy_what_regions_read(module.main)
+    outline = Outline(module)
+    name = module.input_names[batch.position]
     if batch.size % count:
         raise InputError(
             f"micro_batches={count} doesn't divide the batch: axis {batch.axis} of {name} has size "
@@ -98,31 +100,52 @@ def in_micro_batches(
     costs = _CostsInTime(
         dataclasses.replace(cluster, within_host=in_memory, between_hosts=in_memory), (count,)
     )
-    edges = list(flow.dependences(outline.module.main))
+    edges = list(flow.dependences(module.main))
     # What needs no product, such as a count of the targets, is worked out before the loop.
     costly = flow.descendants(edges, [work.node for work in products])
     silent = {tensor for tensor in outline.tensors if tensor.value not in costly}
     needed_early: list[Tensor] = []
 
-    def is_silent(tensor: Tensor, within: tuple[Work, ...]) -> bool:
-        return bool(within) or tensor in silent
+    def may_move(tensor: Tensor, within: tuple[Work, ...] | None) -> bool:
+        """Only for a reader outside all regions, so that the others still get the turn's part."""
+        return within == () and tensor not in silent
 
     while True:
-        ledger = Ledger(outline, staging, costs, is_silent)
+        ledger = Ledger(outline, staging, costs, may_move)
         try:
             chosen = choose(ledger, domains, math.inf).arrangements
         except ValueError:
             raise _refusal(outline, offers, needed_early, silent) from None
-        turn = outline.module.fresh_symbol("micro_batch")
+        turn = module.fresh_symbol("micro_batch")
         emitter = Emitter(staging, chosen, Seat((count,), 0, turn))
         eliminate_dead(emitter.module)
         phases = _phases(emitter.module.main, turn)
         if not (misfits := phases.turning & phases.late):
-            return emitter.module, _as_loop(emitter.module.main, phases, turn, count)
+            loop = _as_loop(emitter.module.main, phases, turn, count)
+            _drop_copies(emitter.module.main)
+            return emitter.module, loop
         sources = flow.ancestors(flow.dependences(emitter.module.main), misfits)
         needed_early = [tensor for value, tensor in emitter.moved.items() if value in sources]
         sources = flow.ancestors(edges, [tensor.value for tensor in needed_early])
         silent |= {tensor for tensor in outline.tensors if tensor.value in sources}
+
+
+def _copy_what_regions_read(graph: Graph) -> None:
+    """A total can't be taken inside a region, so each value gets a reader just before it."""
+    for node in (node for node in graph if node.regions):
+        ops, inside = P.Ops(graph, node, node.origin), list(flow.walk(node))
+        users = {*inside, *(region for each in inside for region in each.regions)}
+        for value in flow.captured(node.regions):
+            copy = ops.append(P.copy, [value], {}, [value.type]).output
+            for user in users.intersection(value.users):
+                user.replace_operand(value, copy)
+
+
+def _drop_copies(graph: Graph) -> None:
+    for node in list(graph.walk()):
+        if node.op is P.copy:
+            node.output.replace_with(node.inputs[0])
+            node.erase()
 
 
 def _refusal(
@@ -168,9 +191,8 @@ def _phases(graph: Graph, turn: Sym) -> _Phases:
 
 
 def _as_loop(graph: Graph, phases: _Phases, turn: Sym, count: int) -> Node:
-    nodes, body = list(graph), Graph()
+    collectives, nodes, body = _distinct_collectives(graph), list(graph), Graph()
     outside, inside = Unchecked(graph), Unchecked(body)
-    collectives = [node for node in nodes if node.op in _COLLECTIVES]
     firsts, updates = [], []
     for node in nodes:
         if node in phases.turning and node.effect is Effect.ORDERED:
@@ -179,7 +201,7 @@ def _as_loop(graph: Graph, phases: _Phases, turn: Sym, count: int) -> Node:
         if node in phases.turning:
             graph.unlink(node)
             body.insert(node)
-        elif node in collectives:
+        elif node.op in _COLLECTIVES:
             # The total is updated as soon as the turn's term exists, which frees that.
             (x,) = node.inputs
             inside.origin = outside.origin = node.origin
@@ -199,6 +221,18 @@ def _as_loop(graph: Graph, phases: _Phases, turn: Sym, count: int) -> Node:
             graph.unlink(node)
             graph.insert(node)
     return loop
+
+
+def _distinct_collectives(graph: Graph) -> list[Node]:
+    """Each reader has asked for a total of its own."""
+    firsts: dict[Hashable, Node] = {}
+    for node in graph:
+        if node.op in _COLLECTIVES:
+            first = firsts.setdefault((node.op, node.inputs, *node.attrs.items()), node)
+            if first is not node:
+                node.output.replace_with(first.output)
+                node.erase()
+    return list(firsts.values())
 
 
 def _first_total(ops: P.Ops, node: Node, count: int) -> Value:

@@ -185,7 +185,10 @@ class Emitter:
         state = tensors if work.node.op.repeats else []
         graph = Graph(map(self._type, filter(self._has, state)))
         ops = Unchecked(graph, origin=work.node.origin)
-        self._define_all(ops, state, graph.params)
+        if len(self.staging.runners[work.number]) > 1:
+            self._define_all(ops, state, graph.params)
+        else:
+            self._held.update(zip(state, graph.params, strict=True))
         self._nodes(ops, source)
         graph.results = self._handed(ops, work, source.results, tensors)
         return graph

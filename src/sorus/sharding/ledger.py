@@ -61,10 +61,11 @@ class Ledger:
         outline: Outline,
         staging: Staging,
         costs: Costs,
-        silent: Callable[[Tensor, tuple[Work, ...]], bool] = lambda tensor, within: False,
+        may_move: Callable[[Tensor, tuple[Work, ...] | None], bool] = lambda tensor, within: True,
     ) -> None:
-        """`silent` says where a tensor may take no collective."""
-        self.outline, self.staging, self.costs, self._silent = outline, staging, costs, silent
+        """`may_move` says whether a tensor may take a collective where it is read, within some
+        nodes, or where it is made, which is None."""
+        self.outline, self.staging, self.costs, self._may_move = outline, staging, costs, may_move
         self.times: list[Time] = []
         self.memories: list[Memory] = []
         self._price = functools.cache(Price)
@@ -97,8 +98,8 @@ class Ledger:
             pair, ends = (
                 ((tensor.number, own), (0, i)) if is_input else ((own, tensor.number), (i, 0))
             )
-            is_silent = self._silent(tensor, work.within)
-            moving = self._price(self._moving, work.repeats, size, ends, is_silent, not is_input)
+            may_move = self._may_move(tensor, work.within if is_input else None)
+            moving = self._price(self._moving, work.repeats, size, ends, may_move, not is_input)
             self.times.append(Time(moving, pair, work, stages, True))
             # On the node's side, a tensor that moves has a second copy.
             last = work.results[0].last if is_input and work.is_view else now
@@ -127,10 +128,10 @@ class Ledger:
         source, target, within, moment, repeats = handover
         if source is target:
             return
-        size, is_silent = self._sizes[source.number], self._silent(source, within)
+        size, may_move = self._sizes[source.number], self._may_move(source, within)
         stages = self.staging.takers(handover)
         variables = (source.number, target.number) if target else (source.number,)
-        price = self._price(self._moving, repeats, size, (0, 0), is_silent, False)
+        price = self._price(self._moving, repeats, size, (0, 0), may_move, False)
         self.times.append(Time(price, variables, source.producer, stages, True))
         # In place of its target it needs no memory, but on the way there it does.
         price = self._price(self._moved_bytes, 1, size, (0, 0), int(target is None))
@@ -150,11 +151,11 @@ class Ledger:
         return self.costs.nbytes(size, spreads[end]) if communicates(*spreads) else 0
 
     def _moving(
-        self, size: Size, ends: tuple[int, int], is_silent: bool, is_kept: bool, *pair: Arrangement
+        self, size: Size, ends: tuple[int, int], may_move: bool, is_kept: bool, *pair: Arrangement
     ) -> float:
         source, target = _spreads(ends, *pair)
         if communicates(source, target):
-            return math.inf if is_silent else self.costs.route(size, source, target)
+            return self.costs.route(size, source, target) if may_move else math.inf
         # A slice would keep all of its tensor in memory, and any reader can take it for nothing.
         return math.inf if is_kept and source != target else 0
 

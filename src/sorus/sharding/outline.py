@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -35,11 +36,11 @@ class Tensor:
     #: Whether it takes memory of its own, and doesn't just pass through a fused kernel.
     is_stored: bool = True
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(dims.typical, self.value.shape))
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.value.dtype.itemsize
 
@@ -52,7 +53,7 @@ class Tensor:
             (tensor,) = work.inputs
         return tensor
 
-    @property
+    @functools.cached_property
     def base(self) -> Tensor | None:
         """The tensor that this is a view of, or else itself. None is a constant."""
         is_view = self.producer is not None and self.producer.is_view

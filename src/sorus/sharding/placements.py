@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from sorus.sharding.regions import Region, whole
@@ -42,8 +41,9 @@ def position_of(device: int, mesh: Mesh) -> tuple[int, ...]:
     return tuple(device // math.prod(mesh[i + 1 :]) % size for i, size in enumerate(mesh))
 
 
+@functools.lru_cache(1 << 16)
 def local_shape(
-    shape: Sequence[int], spread: Spread, mesh: Mesh, device: int = 0
+    shape: tuple[int, ...], spread: Spread, mesh: Mesh, device: int = 0
 ) -> tuple[int, ...]:
     sizes = list(shape)
     for split, devices, place in zip(spread, mesh, position_of(device, mesh), strict=True):
@@ -108,5 +108,6 @@ def route(source: Spread, target: Spread) -> tuple[Hop, ...]:
     return first, *route(first.after, target)
 
 
+@functools.lru_cache(1 << 16)
 def communicates(source: Spread, target: Spread) -> bool:
     return any(hop.collective for hop in route(source, target))

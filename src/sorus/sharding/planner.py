@@ -1,8 +1,10 @@
 """From a step for one device to the fastest plan that fits."""
 
+import contextlib
 import functools
+import gc
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from sorus import compiler
 from sorus import primitives as P
@@ -29,7 +31,20 @@ from sorus.sharding.ways import Offers
 _MICRO_BATCHES_PER_STAGE = 4
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Planning makes millions of objects that stay alive. Looking them over takes a third of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Planner:
+    @_without_collection()
     def __init__(
         self, module: Module, distributed: Collection[int], cluster: Cluster, request: Request
     ) -> None:
@@ -45,6 +60,7 @@ class Planner:
         self._offers = functools.cache(self._offers_for)
         self._setting = functools.cache(self._setting_for)
 
+    @_without_collection()
     def plan(self, limit: float = math.inf) -> Plan:
         """If no plan fits in `limit` bytes, this is the one that needs the least."""
         plans = [self._plan_on(mesh, limit) for mesh in self._meshes()]
@@ -98,7 +114,7 @@ class Planner:
     def _make_pipeline(self) -> None:
         assert self._batch is not None
         module, node = in_micro_batches(
-            self._outline, self._batch, self._micro_batches, self._cluster
+            self._outline.module, self._batch, self._micro_batches, self._cluster
         )
         outline = self._outline = Outline(module)
         self._staging, stages = Staging(outline), self._request.stages
