@@ -57,7 +57,7 @@ _HOMES = {
     "load_model": "sorus.nn.imported",
     "save_checkpoint": "sorus.checkpoints",
 }
-_MODULES = ("extend", "nn", "onnx_backend", "optim", "parallel", "quant", "random")
+_MODULES = ("cuda", "extend", "nn", "onnx_backend", "optim", "parallel", "quant", "random")
 
 
 def __getattr__(name: str) -> object:

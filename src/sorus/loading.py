@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 import numbers
+import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from sorus.errors import InputError, ModelError, UnsupportedError
 from sorus.executable import cache, limits
@@ -21,6 +22,8 @@ from sorus.native import llvm, python_abi
 from sorus.native.llvm import host_target
 
 if TYPE_CHECKING:
+    from sorus.executable.cuda.device import Device
+    from sorus.executable.cuda.program import CudaProgram
     from sorus.ir.graph import Module
 
 #: Told the name of each stage of the work as it starts.
@@ -38,9 +41,37 @@ def thread_count(requested: int | None) -> int:
     return min(int(requested), available)
 
 
-def check_device(device: str) -> None:
-    if device != "cpu":
-        raise UnsupportedError(f'the device {device!r} is not supported: use "cpu"')
+class Gpu(NamedTuple):
+    ordinal: int
+    #: Whether products of float32 may round their operands to 10 bits, for the tensor cores.
+    tf32: bool = False
+
+    @property
+    def key(self) -> str:
+        """What a plan depends on."""
+        return f"cuda tf32={self.tf32}"
+
+    def open(self) -> Device:
+        from sorus.executable.cuda.devices import device_at
+
+        return device_at(self.ordinal)
+
+    def load(self, image: Image) -> CudaProgram:
+        from sorus.executable.cuda.program import CudaProgram
+
+        return CudaProgram(image, self.open())
+
+
+def gpu_named(device: str, tf32: bool = False) -> Gpu | None:
+    """None for "cpu"."""
+    match = isinstance(device, str) and re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", device)
+    if not match:
+        raise UnsupportedError(
+            f'the device {device!r} is not supported: use "cpu", "cuda", or such as "cuda:1"'
+        )
+    if not isinstance(tf32, bool):
+        raise InputError(f"tf32 must be True or False, not {tf32!r}")
+    return None if device == "cpu" else Gpu(int(match[1] or 0), tf32)
 
 
 def runtime() -> Runtime:
@@ -116,23 +147,58 @@ def _load_with_foreign_code(module: Module, threads: int) -> Program:
     return Program(Image.of(sections), runtime(), threads)
 
 
+def load_model_on(
+    gpu: Gpu, model: ModelLike, progress: Progress = lambda stage: None
+) -> CudaProgram:
+    gpu.open()  # If it is missing, say so before compiling.
+    progress("reading the model")
+    with ModelSource(model) as source:
+        image = _cached(source, gpu) or _compiled(source, progress, gpu)
+    progress("loading the kernels")
+    return gpu.load(image)
+
+
+def load_module_on(gpu: Gpu, module: Module) -> CudaProgram:
+    """As `load_module`."""
+    from sorus import compiler
+
+    return gpu.load(Image.of(cache.in_memory(compiler.to_plan(module, gpu.tf32).sections())))
+
+
+def load_traced_on(gpu: Gpu, module: Module) -> CudaProgram:
+    """As `load_traced`. What a user's operator does is in no key, so such a plan is not cached."""
+    from sorus.ir.printer import digest
+
+    gpu.open()
+    key = cache.key_of("traced", gpu.key, digest(module))
+    is_foreign = any(node.op.is_foreign for node in module.walk())
+    sections = None if is_foreign else cache.load(key)
+    if sections is None:
+        from sorus import compiler
+
+        compiler.optimize_for_gpu(module)
+        contents = compiler.to_plan(module, gpu.tf32).sections
+        sections = cache.in_memory(contents()) if is_foreign else cache.store(key, contents)
+    return gpu.load(Image.of(sections))
+
+
 def _externals_key(source: ModelSource) -> str:
     """The entry that lists a model's external files, which only parsing it would reveal."""
     return cache.key_of("externals", source.model.digest(), str(source.is_pytorch))
 
 
-def _program_key(source: ModelSource, locations: list[str]) -> str:
+def _program_key(source: ModelSource, locations: list[str], gpu: Gpu | None) -> str:
     digests = [source.external(location).digest() for location in locations]
-    return cache.key_of("program", source.model.digest(), *digests)
+    return cache.key_of(gpu.key if gpu else "program", source.model.digest(), *digests)
 
 
-def _cached(source: ModelSource) -> Image | None:
+def _cached(source: ModelSource, gpu: Gpu | None = None) -> Image | None:
     listing = cache.load(_externals_key(source))
-    sections = listing and cache.load(_program_key(source, json.loads(listing[0].tobytes())))
+    sections = listing and cache.load(_program_key(source, json.loads(listing[0].tobytes()), gpu))
     return Image.of(sections) if sections else None
 
 
-def _compiled(source: ModelSource, progress: Progress) -> Image:
+def _compiled(source: ModelSource, progress: Progress, gpu: Gpu | None = None) -> Image:
     from sorus import compiler
     from sorus.frontends.models import import_model
 
@@ -144,13 +210,15 @@ def _compiled(source: ModelSource, progress: Progress) -> Image:
 
     module = import_model(source)
     progress("optimizing the graph")
-    compiler.optimize(module)
+    (compiler.optimize_for_gpu if gpu else compiler.optimize)(module)
     progress("generating code")
-    unpacked = compiler.to_native(module, host_target())
+    unpacked = (
+        compiler.to_plan(module, gpu.tf32) if gpu else compiler.to_native(module, host_target())
+    )
     llvm.release_memory()
     progress("packing the weights")
     locations = sorted(source.externals)
-    key = _program_key(source, locations)
+    key = _program_key(source, locations, gpu)
     sections = cache.store(key, lambda: [*unpacked.sections(), last_section()])
     cache.store(_externals_key(source), lambda: [[json.dumps(locations).encode()]])
     return Image.of(sections)

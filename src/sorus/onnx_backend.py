@@ -7,7 +7,8 @@ import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
-from sorus.errors import InputError
+from sorus import loading
+from sorus.errors import InputError, UnsupportedError
 from sorus.session import InferenceSession
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -33,10 +34,19 @@ def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
     return dict(zip(names, arrays, strict=True))
 
 
+def _spelled(device: str) -> str:
+    """From ONNX's "CPU", "CPU:0" or "CUDA:1"."""
+    return "cpu" if device.partition(":")[0].upper() == "CPU" else device.lower()
+
+
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0].upper() == "CPU"
+        try:
+            gpu = loading.gpu_named(_spelled(device))
+            return gpu is None or bool(gpu.open())
+        except UnsupportedError:
+            return False
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -46,8 +56,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
         """Of the keywords, `threads` is as for `InferenceSession`. Others are ignored."""
-        kind = device.partition(":")[0].lower()
-        return _Prepared(InferenceSession(model, kwargs.get("threads"), kind))
+        return _Prepared(InferenceSession(model, kwargs.get("threads"), _spelled(device)))
 
     @classmethod
     def run_node(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from sorus import loading
-from sorus.delegation.settings import Delegate
+from sorus.delegation.settings import Delegate, check_on_cpu
 from sorus.errors import InputError
 from sorus.executable.arguments import in_order
 from sorus.executable.interface import TensorInfo
@@ -16,6 +16,7 @@ from sorus.frontends.source import ModelLike
 
 if TYPE_CHECKING:
     from sorus.delegation.program import DelegatedProgram
+    from sorus.executable.cuda.program import CudaProgram
     from sorus.frontends.onnx.cutting.ports import Port
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
@@ -38,7 +39,7 @@ class InferenceSession:
     `model` is a path, an `hf://owner/repo/file` address, bytes or an `onnx.ModelProto`. `threads`
     is the most threads that a call uses. It defaults to, and is capped at, the CPUs that this
     process may use. `delegate` shares the model with an execution provider of ONNX Runtime: it is a
-    `Delegate`, or just the provider's name.
+    `Delegate`, or just the provider's name. `device` and `tf32` are as for `jit`.
     """
 
     def __init__(
@@ -47,33 +48,35 @@ class InferenceSession:
         threads: int | None = None,
         device: str = "cpu",
         *,
+        tf32: bool = False,
         delegate: str | Delegate | None = None,
     ) -> None:
-        loading.check_device(device)
-        self._program: Program | DelegatedProgram
-        if delegate is None:
-            self._program = loading.load_model(model, loading.thread_count(threads))
+        gpu, threads = loading.gpu_named(device, tf32), loading.thread_count(threads)
+        self._program: Program | CudaProgram | DelegatedProgram
+        self._delegated: DelegatedProgram | None = None
+        if delegate is not None:
+            check_on_cpu(device)
+            self._program = self._delegated = _delegated(model, delegate, threads)
+        elif gpu:
+            self._program = loading.load_model_on(gpu, model)
         else:
-            self._program = _delegated(model, delegate, loading.thread_count(threads))
+            self._program = loading.load_model(model, threads)
         outputs = self._program.interface.outputs
         self._output_index = {info.name: index for index, info in enumerate(outputs)}
 
     def get_inputs(self) -> list[NodeArg]:
-        program = self._program
-        if isinstance(program, Program):
-            return _described(program.interface.inputs)
-        return _described_ports(program.inputs, program.interface.inputs)
+        infos, program = self._program.interface.inputs, self._delegated
+        return _described_ports(program.inputs, infos) if program else _described(infos)
 
     def get_outputs(self) -> list[NodeArg]:
-        program = self._program
-        if isinstance(program, Program):
-            return _described(program.interface.outputs)
-        return _described_ports(program.outputs, program.interface.outputs)
+        infos, program = self._program.interface.outputs, self._delegated
+        return _described_ports(program.outputs, infos) if program else _described(infos)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> list[NDArray[Any]]:
-        """Return new arrays for the named outputs, or for all of them if none are named."""
+        """Return new arrays for the named outputs, or for all of them if none are named. On a GPU,
+        they stay there if an input is there."""
         indices = [] if output_names is None else self._indices_of(output_names)
         outputs = self._program.run(in_order(self._program.interface.inputs, input_feed))
         if not indices:

@@ -27,11 +27,12 @@ from sorus.backends import reference
 from sorus.backends.cuda import codegen, planning, source
 from sorus.backends.cuda.selection import TABLE
 from sorus.executable import cache
-from sorus.executable.cuda import cubins, regions
+from sorus.executable.cuda import cubins, devices, regions
 from sorus.executable.cuda.interpreter import InterpreterDevice
 from sorus.executable.cuda.plan import Plan
 from sorus.executable.cuda.program import CudaProgram
 from sorus.executable.image import Image
+from sorus.executable.interface import Form
 from support.cpu import assert_close, inputs_for, inputs_of, module_of
 
 ON_GPU = os.environ.get("SORUS_TEST_GPU") == "1"
@@ -74,7 +75,7 @@ class StrictDevice(InterpreterDevice):
         def fence(pointer, is_written, axes):
             start, itemsize = int(pointer.handle.data[0]), pointer.dtype.element_ty.itemsize
             shape, strides = np.reshape([x.__index__() for x in axes], (2, -1)).astype(np.int64)
-            if shape.all():
+            if shape[strides != 0].all():
                 spans = (shape - 1) * strides * itemsize
                 low, high = int(spans[spans < 0].sum()), int(spans[spans > 0].sum())
                 extents[start + low, start + high + itemsize, is_written] = None
@@ -141,6 +142,32 @@ def compiled(module, tf32=False):
     if ALL_CUBINS:
         check_compiles(module, tf32=tf32)
     return CudaProgram(image_of(module, tf32, fenced=not ON_GPU), device())
+
+
+def entry_of(module, callbacks=()):
+    """As `support.flow.native`."""
+    program = compiled(module)
+    inputs, outputs = program.interface.inputs, program.interface.outputs
+    return program.entry([Form.ARRAY] * len(inputs), [Form.ARRAY] * len(outputs), callbacks)
+
+
+@contextlib.contextmanager
+def as_cuda():
+    """While this lasts, `device="cuda"` is the tests' device. Gives the kernels that get loaded."""
+    kernels, load = [], device().load
+
+    def recording(more):
+        kernels.extend(more)
+        return load(more)
+
+    with (
+        mock.patch.dict(devices._opened, {(0, False): device()}),
+        mock.patch.object(device(), "load", recording),
+    ):
+        yield kernels
+    for kernel in {kernel.text: kernel for kernel in kernels}.values() if ALL_CUBINS else ():
+        for architecture in ARCHITECTURES:
+            check_cubin(kernel, architecture)
 
 
 def as_graphs():

@@ -11,6 +11,7 @@ from sorus.errors import ExecutionError, InputError
 
 if TYPE_CHECKING:
     from sorus.cli.workload import Workload
+    from sorus.executable.cuda.program import CudaProgram
     from sorus.executable.program import Program
 
 
@@ -40,6 +41,8 @@ def bench(
     from sorus.cli.workload import load_workload
     from sorus.diagnostics import onnx_runtime
 
+    if against and device.startswith("cuda"):
+        raise InputError("--against times the other engine on the CPU, so it needs --device cpu")
     if against:
         onnx_runtime.package()  # If it is missing, say so before compiling.
     elif tolerance is not None:
@@ -53,7 +56,7 @@ def bench(
         _show_profile(workload)
 
 
-def _time_alone(workload: "Workload[Program]") -> None:
+def _time_alone(workload: "Workload[Program | CudaProgram]") -> None:
     import statistics
 
     from sorus.diagnostics import timing
@@ -63,12 +66,12 @@ def _time_alone(workload: "Workload[Program]") -> None:
     text.say(
         f"Median {text.duration(statistics.median(times))}, fastest {text.duration(min(times))}, "
         f"of {text.counted(len(times), 'call')} on "
-        f"{text.counted(workload.program.threads, 'thread')}."
+        f"{workload.place}."
     )
 
 
 def _time_against_onnx_runtime(
-    workload: "Workload[Program]", model: str, tolerance: float | None
+    workload: "Workload[Program | CudaProgram]", model: str, tolerance: float | None
 ) -> None:
     from sorus.cli.comparison import show_differences
     from sorus.diagnostics import timing
@@ -81,7 +84,7 @@ def _time_against_onnx_runtime(
     feed = dict(zip(names, workload.inputs, strict=True))
     with progress() as stage:
         stage("comparing the outputs")
-        rival = OnnxRuntime(path, program.threads)
+        rival = OnnxRuntime(path, workload.threads)
         actual, expected = workload.run(), rival.run(feed)
     if not show_differences(program.interface.outputs, actual, expected, tolerance):
         raise ExecutionError(
@@ -96,12 +99,12 @@ def _time_against_onnx_runtime(
     )
     text.say(
         f"Sorus runs at {race.speedup:.2f} times its speed on "
-        f"{text.counted(program.threads, 'thread')} (the median of {len(race.speedups)} rounds, "
+        f"{workload.place} (the median of {len(race.speedups)} rounds, "
         f"from {min(race.speedups):.2f} to {max(race.speedups):.2f})."
     )
 
 
-def _show_profile(workload: "Workload[Program]") -> None:
+def _show_profile(workload: "Workload[Program | CudaProgram]") -> None:
     from sorus.diagnostics.profiling import profile
 
     with progress(animated=False) as stage:

@@ -35,7 +35,11 @@ def check(
         with progress() as stage:
             stage("looking for the first node that differs")
             first = first_divergence(
-                lambda: import_model(source), workload.inputs, program.threads, tolerance
+                lambda: import_model(source),
+                workload.inputs,
+                workload.threads,
+                tolerance,
+                workload.gpu,
             )
     if first is None:
         text.say(

@@ -30,7 +30,7 @@ Threads = Annotated[
     int | None,
     typer.Option("--threads", metavar="N", help="The most threads to use. By default, all CPUs."),
 ]
-Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="Where the model runs.")]
+Device = Annotated[str, typer.Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N.")]
 
 Delegate = Annotated[
     str | None,

@@ -56,7 +56,7 @@ def run(
     text.table([[name, *_described(value)] for name, value in outputs.items()])
     text.say(
         f"Loaded in {text.duration(workload.load_seconds)}. The first call took "
-        f"{text.duration(seconds)} on {text.counted(workload.program.threads, 'thread')}."
+        f"{text.duration(seconds)} on {workload.place}."
     )
     if output:
         text.say(f"Wrote {output}")

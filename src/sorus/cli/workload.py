@@ -10,7 +10,7 @@ from sorus import loading
 from sorus.cli import text
 from sorus.cli.array_files import read_inputs
 from sorus.cli.progress import progress
-from sorus.delegation.settings import Delegate
+from sorus.delegation.settings import Delegate, check_on_cpu
 from sorus.diagnostics.sample_inputs import ShapeRequest, sample_inputs
 from sorus.errors import InputError
 from sorus.executable.arguments import Array
@@ -19,17 +19,24 @@ from sorus.frontends import hub
 
 if TYPE_CHECKING:
     from sorus.delegation.program import DelegatedProgram
+    from sorus.executable.cuda.program import CudaProgram
 
-P = TypeVar("P", bound="Program | DelegatedProgram")
+P = TypeVar("P", bound="Program | CudaProgram | DelegatedProgram")
 
 
 class Workload(NamedTuple, Generic[P]):
     program: P
     inputs: list[Array]
     load_seconds: float
+    threads: int
+    gpu: loading.Gpu | None
 
     def run(self) -> list[Array]:
         return self.program.run(self.inputs)
+
+    @property
+    def place(self) -> str:
+        return f"cuda:{self.gpu.ordinal}" if self.gpu else text.counted(self.threads, "thread")
 
 
 def load_workload(
@@ -38,8 +45,13 @@ def load_workload(
     shapes: Sequence[str] | None,
     threads: int | None,
     device: str,
-) -> Workload[Program]:
-    return _workload(loading.load_model, model, files, shapes, threads, device)
+) -> Workload["Program | CudaProgram"]:
+    def load(model: str, threads: int, stage: loading.Progress) -> "Program | CudaProgram":
+        if gpu := loading.gpu_named(device):
+            return loading.load_model_on(gpu, model, stage)
+        return loading.load_model(model, threads, stage)
+
+    return _workload(load, model, files, shapes, threads, device)
 
 
 def load_delegated(
@@ -53,6 +65,7 @@ def load_delegated(
     from sorus.delegation.program import DelegatedProgram
 
     def load(model: str, threads: int, stage: loading.Progress) -> DelegatedProgram:
+        check_on_cpu(device)
         return DelegatedProgram(model, delegate, threads, stage)
 
     return _workload(load, model, files, shapes, threads, device)
@@ -69,19 +82,19 @@ def _workload(
     if files and shapes:
         raise InputError("--shape sizes made-up inputs, so it can't be used with input files")
     requests = [_shape_request(shape) for shape in shapes or ()]
-    loading.check_device(device)
+    gpu, threads = loading.gpu_named(device), loading.thread_count(threads)
     start = time.perf_counter()
     with model_progress(model) as stage:
-        program = load(model, loading.thread_count(threads), stage)
+        program = load(model, threads, stage)
     seconds = time.perf_counter() - start
     infos = program.interface.inputs
     if files:
-        return Workload(program, read_inputs(infos, files), seconds)
+        return Workload(program, read_inputs(infos, files), seconds, threads, gpu)
     inputs = sample_inputs(infos, requests)
     if inputs:
         made_up = (f"{i.name} {type_of(array)}" for i, array in zip(infos, inputs, strict=True))
         text.say(f"No inputs were given, so these are made up: {', '.join(made_up)}")
-    return Workload(program, inputs, seconds)
+    return Workload(program, inputs, seconds, threads, gpu)
 
 
 def model_progress(model: str) -> AbstractContextManager[Callable[[str], None]]:

@@ -38,13 +38,18 @@ def jit(
     *,
     threads: int | None = None,
     device: str = "cpu",
+    tf32: bool = False,
     static_argnames: str | Iterable[str] = (),
 ) -> Callable[_P, _R]: ...
 
 
 @overload
 def jit(
-    *, threads: int | None = None, device: str = "cpu", static_argnames: str | Iterable[str] = ()
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    tf32: bool = False,
+    static_argnames: str | Iterable[str] = (),
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
 
 
@@ -53,15 +58,18 @@ def jit(
     *,
     threads: int | None = None,
     device: str = "cpu",
+    tf32: bool = False,
     static_argnames: str | Iterable[str] = (),
 ) -> Any:
     """Compile a NumPy function, control flow and all, to native code when it is first called.
 
     `threads` is the most that a call uses, by default all that the process may. The numbers in
-    the arguments that `static_argnames` names are compile-time constants.
+    the arguments that `static_argnames` names are compile-time constants. `device` is "cpu",
+    "cuda" or such as "cuda:1". `tf32` lets a GPU round the operands of float32 products to 10 bits.
     """
-    loading.check_device(device)
-    decorate = decorator(variants.CPU, loading.thread_count(threads), static_argnames)
+    gpu = loading.gpu_named(device, tf32)
+    engine = variants.on_gpu(gpu) if gpu else variants.CPU
+    decorate = decorator(engine, loading.thread_count(threads), static_argnames)
     return decorate if fn is None else decorate(fn)
 
 

@@ -48,6 +48,21 @@ class Engine(NamedTuple):
 CPU = Engine()
 
 
+def on_gpu(gpu: loading.Gpu) -> Engine:
+    from sorus.executable.cuda.arrays import DeviceArray
+
+    def load_there(
+        module: Module,
+        inputs: Sequence[Form],
+        outputs: Sequence[Form],
+        callbacks: Sequence[Callable[..., Any]],
+        threads: int | None = None,
+    ) -> Entry:
+        return loading.load_traced_on(gpu, module).entry(inputs, outputs, callbacks)
+
+    return Engine(load_there, (DeviceArray,))
+
+
 def build(
     traced: Traced, threads: int, engine: Engine = CPU, earlier: Mapping[int, Variant] | None = None
 ) -> Variant:

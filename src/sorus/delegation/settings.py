@@ -53,3 +53,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def _are_names(items: Collection[object]) -> bool:
     return all(isinstance(item, str) for item in items)
+
+
+def check_on_cpu(device: str) -> None:
+    if device != "cpu":
+        raise InputError(
+            f"a delegate shares a model with the CPU, so the device can't be {device!r}"
+        )

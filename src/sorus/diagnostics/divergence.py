@@ -27,13 +27,17 @@ def first_divergence(
     inputs: Sequence[Array],
     threads: int,
     tolerance: float | None,
+    gpu: loading.Gpu | None = None,
 ) -> Divergence | None:
     """`make_module` gives a new, unoptimized module each time. The result is None if nothing
     differs once every value is an output, and so has memory of its own."""
     original, optimized = make_module(), make_module()
-    compiler.optimize(optimized)
+    (compiler.optimize_for_gpu if gpu else compiler.optimize)(optimized)
     exposed = _expose_named_values(optimized)
-    results = loading.load_module(optimized, threads).run(inputs)
+    program = (
+        loading.load_module_on(gpu, optimized) if gpu else loading.load_module(optimized, threads)
+    )
+    results = program.run(inputs)
     actual = dict(zip(exposed, results[len(original.output_names) :], strict=True))
     compared: dict[str, tuple[Value, Difference]] = {}
 

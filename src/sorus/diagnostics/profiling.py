@@ -8,6 +8,7 @@ import numpy as np
 from sorus.diagnostics import timing
 from sorus.executable import limits
 from sorus.executable.arguments import Array, checked_inputs
+from sorus.executable.cuda.program import CudaProgram
 from sorus.executable.interface import LaunchInfo
 from sorus.executable.program import Program
 from sorus.ir import dims
@@ -23,7 +24,7 @@ class LaunchCost(NamedTuple):
     flops: float | None
 
 
-def profile(program: Program, inputs: Sequence[Array]) -> list[LaunchCost]:
+def profile(program: Program | CudaProgram, inputs: Sequence[Array]) -> list[LaunchCost]:
     """In the program's order."""
     launches = program.interface.launches
     _, sizes = checked_inputs(program.interface.inputs, inputs, limits.available_memory())

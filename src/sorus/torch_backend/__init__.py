@@ -18,6 +18,7 @@ from sorus.frontends.torch.scope import arguments_of, calls_in
 from sorus.frontends.torch.strides import owner_of
 from sorus.torch_backend.calling import CompiledGraph
 from sorus.torch_backend.freezing import FrozenGraph
+from sorus.torch_backend.gpu import attention_as_on_cpu
 
 __all__: list[str] = []
 
@@ -40,7 +41,8 @@ def compile_graph(
         decompositions=decompositions.for_compiling(),
         keep_inference_input_mutations=True,
     )
-    return backend(graph, example_inputs)
+    with attention_as_on_cpu(graph):
+        return backend(graph, example_inputs)
 
 
 def _compile_forward(graph: fx.GraphModule, examples: Sequence[Any]) -> CompiledGraph:

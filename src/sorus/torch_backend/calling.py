@@ -16,6 +16,7 @@ from sorus.frontends.torch.compiled import Input, Kind, import_graph
 from sorus.frontends.torch.tensors import memory_of
 from sorus.ir.dtypes import Array
 from sorus.primitives.strided import span
+from sorus.torch_backend.gpu import GpuProgram, gpu_of
 
 #: From an argument to an input of the program, or to None if its memory lies otherwise.
 _Reader: TypeAlias = Callable[[Any], Any]
@@ -29,13 +30,19 @@ class CompiledGraph:
         #: Tells AOTAutograd to pass the arguments as one list, which the callee empties.
         self._boxed_call = True
         self._plan = plan
-        self._program = loading.load_traced(module, loading.thread_count(torch.get_num_threads()))
+        place, threads = gpu_of(graph), loading.thread_count(torch.get_num_threads())
+        gpu = self._gpu = GpuProgram(module, place) if place else None
+        self._program = gpu or loading.load_traced(module, threads)
         self._entries: dict[int, Entry] = {}
-        self._readers = [(_reader(x), x.argument) for x in plan.inputs if x.kind is not Kind.SEED]
+        self._readers = [
+            (_reader(x, gpu), x.argument) for x in plan.inputs if x.kind is not Kind.SEED
+        ]
         self._draws = len(self._readers) < len(plan.inputs)
         infos = self._program.interface.outputs
         self._writers = [
-            (_as_bfloat16 if info.dtype_name == "bfloat16" else torch.from_numpy) if flag else None
+            (_as_bfloat16 if info.dtype_name == "bfloat16" else torch.from_numpy)
+            if flag and not gpu
+            else None
             for info, flag in zip(infos, plan.are_tensors, strict=True)
         ]
 
@@ -60,6 +67,8 @@ class CompiledGraph:
             write(x) if write else x for write, x in zip(self._writers, results, strict=True)
         ]
         sources += plan.constants
+        for source in plan.on_cpu if self._gpu else ():
+            sources[source] = sources[source].cpu()
         for position, source in plan.copied_back:
             # AOTAutograd has counted this write already.
             sources[position].data.copy_(sources[source])
@@ -69,12 +78,16 @@ class CompiledGraph:
         ]
 
     def _add_entry(self, threads: int) -> Entry:
-        plan, program = self._plan, self._program.with_threads(loading.thread_count(threads))
+        plan, program = self._plan, self._program
         inputs = [x.kind in (Kind.NUMBER, Kind.SEED) for x in plan.inputs]
         infos = zip(program.interface.outputs, plan.are_tensors, strict=True)
         outputs = [not is_tensor and not info.shape for info, is_tensor in infos]
-        # Weights that are mapped from a safetensors file may start at any byte.
-        entry = program.entry(_forms(inputs), _forms(outputs), takes_unaligned=True)
+        if isinstance(program, GpuProgram):
+            entry = program.entry(_forms(inputs), _forms(outputs))
+        else:
+            program = program.with_threads(loading.thread_count(threads))
+            # Weights that are mapped from a safetensors file may start at any byte.
+            entry = program.entry(_forms(inputs), _forms(outputs), takes_unaligned=True)
         self._entries[threads] = entry
         return entry
 
@@ -104,19 +117,23 @@ def _forms(are_numbers: Sequence[bool]) -> list[Form]:
     return [Form.PYTHON if is_number else Form.ARRAY for is_number in are_numbers]
 
 
-def _reader(input_: Input) -> _Reader:
+def _reader(input_: Input, gpu: GpuProgram | None) -> _Reader:
     dtype, order, size = input_.dtype, input_.order, input_.dtype.itemsize
 
-    def is_readable(x: torch.Tensor) -> bool:
+    def read(x: torch.Tensor, shape: Sequence[int]) -> Any:
         """Dynamo guards on much more. This is what keeps a read within the tensor's memory."""
-        return x.is_cpu and x.itemsize == size
+        if x.itemsize != size:
+            return None
+        if gpu and x.device == gpu.place:
+            return gpu.memory_of(x, shape, dtype)
+        return memory_of(x, shape, dtype) if x.is_cpu else None
 
-    def plain(x: torch.Tensor) -> Array | None:
-        return memory_of(x, x.shape, dtype) if x.is_contiguous() and is_readable(x) else None
+    def plain(x: torch.Tensor) -> Any:
+        return read(x, x.shape) if x.is_contiguous() else None
 
-    def spanned(x: torch.Tensor) -> Array | None:
+    def spanned(x: torch.Tensor) -> Any:
         length: Any = span(x.shape, x.stride())
-        return memory_of(x, (length,), dtype) if is_readable(x) else None
+        return read(x, (length,))
 
     readers: dict[Kind, _Reader] = {
         Kind.DENSE: (lambda x: plain(x.permute(order))) if order else plain,

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from sorus import primitives as P
+from sorus.backends.cpu.collectives import kernel_for
 from sorus.backends.cpu.kernels.contraction import CACHED_BYTES
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.packing import Pack
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.long_rows import launch_reductions
-from sorus.backends.lowering import KernelLowering, Padding, fixed, reader_of
+from sorus.backends.lowering import KernelLowering, Padding, Transfer, fixed, reader_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import Array, accumulator
@@ -39,11 +40,12 @@ class CpuLowering(KernelLowering):
         super().__init__(launcher_of)
         self.target = target
         self._halo_of = halo_of
-        #: For each collective that is in flight, what launches its wait.
-        self.waits: dict[Value, Callable[[], None]] = {}
 
     def copy_kernel(self, view: View) -> Loops:
         return Loops(Formula.copy(view.dtype))
+
+    def transfer_kernel(self, transfer: Transfer) -> Hashable:
+        return kernel_for(transfer)
 
     def launch_formula(
         self,

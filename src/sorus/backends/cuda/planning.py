@@ -8,6 +8,7 @@ from sorus.backends.cuda.dependences import Dependences
 from sorus.backends.cuda.frames import Frame, divisor_of, listed, word, words_in
 from sorus.backends.cuda.kernels.nonce import DRAWN, Nonce
 from sorus.backends.cuda.source import Found, Kernel, Part, Source, source_of
+from sorus.backends.lowering import Transfer
 from sorus.backends.weights import WeightLayout
 from sorus.errors import ExecutionError, ExecutionOverflowError
 from sorus.executable.cuda import plan
@@ -19,7 +20,7 @@ from sorus.ir.dtypes import DType, short_name
 from sorus.ir.primitive import too_large
 from sorus.primitives.control import MAX_CALL_DEPTH, TOO_DEEP
 from sorus.schedule import arena, steps
-from sorus.schedule.buffers import Home
+from sorus.schedule.buffers import Buffer, Home
 from sorus.schedule.steps import Block, Launch, Routine, Schedule, Step
 from sorus.schedule.views import View
 
@@ -81,6 +82,7 @@ class _RoutinePlanner:
         self._state = {view.buffer.root for view in state}
         #: The words that change from run to run of a graph, but not its sizes.
         self._indices: set[int] = set()
+        self._tickets: dict[Buffer, int] = {}
         self._region = _OpenRegion()
         self._code: list[Instruction] = []
         self._levels = 0
@@ -118,7 +120,9 @@ class _RoutinePlanner:
 
     def _step(self, step: Step) -> None:
         frame = self._frame
-        if isinstance(step, Launch):
+        if isinstance(step, Launch) and isinstance(step.kernel, Transfer):
+            self._transfer(step, step.kernel)
+        elif isinstance(step, Launch):
             self._launch(step)
         elif isinstance(step, steps.Check):
             if max(map(abs, dims.bounds(step.zero))) >= _WORD_LIMIT:
@@ -144,9 +148,9 @@ class _RoutinePlanner:
             self._emit(plan.Settle(), plan.Host(len(calls), listed(map(frame.tensor, step.reads))))
             calls.append(step)
         elif isinstance(step, steps.Stash):
-            (x, start), count = step.reads, frame.new_word()
-            extent = listed([*frame.extent(x), f"{word(count)}*{x.dtype.itemsize}"])
-            self._emit(*self._fetch(start, count), plan.Stash(step.number, extent))
+            (x, start), kept = step.reads, frame.new_word()
+            extent = listed([*frame.extent(x), f"{word(kept)}*{x.dtype.itemsize}"])
+            self._emit(*self._fetch(start, kept), plan.Stash(step.number, extent))
         elif isinstance(step, steps.Unstash):
             extent = listed(frame.extent(step.writes[0]))
             self._emit(plan.Settle(), plan.Unstash(step.number, extent))
@@ -229,6 +233,24 @@ class _RoutinePlanner:
         if source.failure and self._indices.intersection(words_in(planner.failures[-1].values)):
             # The message needs this turn's index.
             self._emit(plan.Settle())
+
+    def _transfer(self, step: Launch, transfer: Transfer) -> None:
+        frame, (kind, peers, details) = self._frame, transfer
+        views = [*step.reads, *step.writes]
+        ticket = self._tickets.setdefault(views[-1].buffer, len(self._tickets))
+        if kind == "wait":
+            self._emit(plan.Await(ticket))
+            return
+        data, arguments = views[0], frame.extent(views[0])
+        if kind == "all_reduce":
+            arguments[1], details = frame.size(data.size), (data.dtype.name, *details)
+        elif kind in ("all_gather", "swap_blocks"):
+            arguments, (blocks,), details = [], details, ()
+            for view, sizes in zip(views, blocks, strict=False):
+                in_bytes = (frame.size(size * data.dtype.itemsize) for size in sizes)
+                arguments += [frame.address(view), listed(in_bytes)]
+        # What a failed kernel left must not reach the other ranks.
+        self._emit(plan.Settle(), plan.Transfer(ticket, kind, peers, listed(arguments), details))
 
     def _close_region(self) -> None:
         region, self._region = self._region, _OpenRegion()

@@ -4,6 +4,7 @@ No row takes the blocked layout, which is made for the CPU's vectors.
 """
 
 from sorus import primitives as P
+from sorus.backends import collectives
 from sorus.backends.cuda import lookups, ordering, pooling
 from sorus.backends.cuda.kernels.nonce import Nonce
 from sorus.backends.cuda.kernels.simple import Assert, Iota, StoreSizes
@@ -56,6 +57,7 @@ KERNELS: dict[Primitive, list[Row]] = {
     P.sizes: [Row(ALL, STRIDED, launching(lambda node: StoreSizes(node.attrs["values"])))],
     P.assert_: [Row(ALL, STRIDED, launching(lambda node: Assert(node.attrs["message"])))],
     P.bitcast: [Row(ALL, LayoutRule(), launch_bitcast)],
+    **{op: [Row(ALL, LayoutRule(), launch)] for op, launch in collectives.LAUNCHERS.items()},
 }
 
 TABLE = Table("CUDA", KERNELS)

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from sorus.errors import InputError
 from sorus.executable.arguments import Array
+from sorus.executable.cuda import dlpack
 from sorus.executable.cuda.device import Device
 from sorus.executable.cuda.memory import Memory
 from sorus.executable.resident import Resident
@@ -105,6 +106,31 @@ class DeviceArray(Resident):
             raise ValueError("a DeviceArray can't be seen by NumPy without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The consumer's `stream` waits for what is queued. -1 asks for no such wait."""
+        if dl_device is not None and tuple(dl_device) != self._device.dlpack_device:
+            if dl_device[0] != dlpack.HOST or copy is False:
+                raise BufferError(f"{self!r} can't be shared with the device {tuple(dl_device)}")
+            x = (elements := self.numpy()).ctypes.data, self.shape, self.dtype, elements
+            return dlpack.capsule_of(dlpack.Described(*x), (dlpack.HOST, 0), max_version)
+        memory = (self.copy() if copy else self)._memory
+        memory.is_shared = True
+        with self._device as device:
+            if stream != -1:
+                device.order(device.stream, stream)
+        described = dlpack.Described(memory.address, self.shape, self.dtype, memory)
+        return dlpack.capsule_of(described, device.dlpack_device, max_version)
+
     #: Otherwise `numpy_array + device_array` would quietly compute on the CPU.
     __array_ufunc__ = None
 
@@ -132,3 +158,15 @@ class DeviceArray(Resident):
 
     def __repr__(self) -> str:
         return f"DeviceArray({self.dtype}{list(self.shape)} on {self.device})"
+
+
+def sharing(x: Any, device: Device) -> DeviceArray:
+    """Another library's tensor. One that it won't have written is copied."""
+    if isinstance(x, DeviceArray):
+        return x
+    if tuple(x.__dlpack_device__()) != device.dlpack_device:
+        raise InputError(f"this {type(x).__name__} is not in the memory of {device.name}")
+    tensor = dlpack.borrowed(x, device.stream)
+    memory = Memory(tensor.address, tensor.owner, is_shared=True)
+    array = DeviceArray(device, memory, tensor.shape, tensor.dtype)
+    return array.copy() if tensor.is_read_only else array

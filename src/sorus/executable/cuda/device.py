@@ -126,5 +126,15 @@ class Device(abc.ABC):
         """For all that is queued. Ctrl-C interrupts it."""
 
     @abc.abstractmethod
+    def new_stream(self) -> int | None: ...
+
+    @abc.abstractmethod
+    def mark(self, stream: int | None) -> object:
+        """The end of what a stream holds now. It must be given to `follow`, once."""
+
+    @abc.abstractmethod
+    def follow(self, mark: Any, stream: int | None) -> None:
+        """What is queued on a stream from now on waits for a mark."""
+
     def order(self, first: int | None, then: int | None) -> None:
-        """What is queued on the stream `then` from now on waits for what `first` holds now."""
+        self.follow(self.mark(first), then)

@@ -25,8 +25,8 @@ _ERROR_BYTES = 16
 #: The level of an arena whose block holds the words in which kernels report errors.
 _ERROR_LEVEL = -1
 
-#: From a shape, a dtype and a description for errors, to a new array.
-Allocator = Callable[[Sequence[int], np.dtype[Any], str], DeviceArray]
+#: It makes an array for each shape, dtype and description for errors.
+Allocator = Callable[[Sequence[tuple[Sequence[int], np.dtype[Any], str]]], list[DeviceArray]]
 
 
 class Loaded(NamedTuple):
@@ -40,6 +40,8 @@ class Loaded(NamedTuple):
     #: By the identity of their regions.
     replayers: dict[int, Replayer]
     draws: Iterator[int]
+    #: The name and the dtype of each.
+    outputs: list[tuple[str, np.dtype[Any]]]
 
 
 class _Frame:
@@ -67,6 +69,9 @@ class Execution:
         self._allocate, self._callbacks, self._profile = allocate, callbacks, profile
         self._outputs: dict[int, DeviceArray] = {}
         self._stashes: dict[int, Block] = {}
+        #: The ends of the collectives that are in flight, by ticket. None is, across a `Call`.
+        self._marks: dict[int, object] = {}
+        self._has_transferred = False
         #: A list, since calls nest deeper than Python's may.
         self._frames: list[_Frame] = []
         self._arena: dict[int, Block] = {}
@@ -93,10 +98,15 @@ class Execution:
                 frame.next += 1
                 _HANDLERS[type(instruction)](self, instruction, frame.words)
         finally:
+            for mark in self._marks.values():
+                self._device.follow(mark, self._device.stream)
             if self._is_unsettled:
                 self._device.clear(error, _ERROR_BYTES)
             pool.arenas.append(self._arena)
             self._arena, self._stashes = {}, {}
+        if self._has_transferred:
+            # Otherwise this rank could exit while the others still need it.
+            self._device.wait()
         return [self._outputs[position] for position in range(len(self._outputs))]
 
     def _fail(self, message: Message, words: list[int]) -> NoReturn:
@@ -153,24 +163,29 @@ class Execution:
         base = arena[level].address
         words[reserve.word : reserve.word + len(offsets)] = [base + offset for offset in offsets]
 
-    def _new_output(self, position: int, shape: Sequence[int]) -> int:
-        info = self._loaded.interface.outputs[position]
-        what = f"the output {info.name!r}, which has the shape {list(shape)},"
-        if math.prod(max(size, 1) for size in shape) * info.dtype.itemsize >= 1 << 63:
-            raise ExecutionError(f"out of memory: {what} is too large")
-        array = self._outputs[position] = self._allocate(shape, info.dtype, what)
-        return array._memory.address
+    def _new_outputs(self, positions: Sequence[int], shapes: Sequence[list[int]]) -> list[int]:
+        wanted = []
+        for position, shape in zip(positions, shapes, strict=True):
+            name, dtype = self._loaded.outputs[position]
+            what = f"the output {name!r}, which has the shape {shape},"
+            if math.prod([size or 1 for size in shape]) * dtype.itemsize >= 1 << 63:
+                raise ExecutionError(f"out of memory: {what} is too large")
+            wanted.append((shape, dtype, what))
+        arrays = self._allocate(wanted)
+        self._outputs.update(zip(positions, arrays, strict=True))
+        return [array._memory.address for array in arrays]
 
     def _allocate_outputs(self, outputs: steps.Outputs, words: list[int]) -> None:
-        shapes = self._formulas[outputs.shapes](words)
-        for position, word, shape in zip(outputs.positions, outputs.words, shapes, strict=True):
-            # A later check may refuse this shape. Until then the output's memory may hold another
-            # value of as many bytes, so the product must not shrink.
-            words[word] = self._new_output(position, list(map(abs, shape)))
+        # A later check may refuse a shape. Until then the output's memory may hold another value
+        # of as many bytes, so the product must not shrink.
+        shapes = [list(map(abs, shape)) for shape in self._formulas[outputs.shapes](words)]
+        addresses = self._new_outputs(outputs.positions, shapes)
+        for word, address in zip(outputs.words, addresses, strict=True):
+            words[word] = address
 
     def _publish(self, publish: steps.Publish, words: list[int]) -> None:
         source, shape = self._formulas[publish.tensor](words)
-        destination = self._new_output(publish.position, shape)
+        (destination,) = self._new_outputs([publish.position], [shape])
         self._device.copy(destination, source, self._outputs[publish.position].nbytes)
 
     def _call(self, call: steps.Call, words: list[int]) -> None:
@@ -183,7 +198,7 @@ class Execution:
     def _host(self, host: steps.Host, words: list[int]) -> None:
         call = self._loaded.interface.host_calls[host.number]
         tensors = zip(self._formulas[host.tensors](words), call.operands, strict=True)
-        arrays = [downloaded(self._device, *tensor, info.dtype) for tensor, info in tensors]
+        arrays = [downloaded(self._device, at, shape, x.dtype) for (at, shape), x in tensors]
         self._device.leave()
         try:
             self._callbacks[call.callback](*arrays)
@@ -205,6 +220,17 @@ class Execution:
         if block := self._stashes.get(unstash.number):
             self._device.copy(destination, block.address, min(nbytes, block.nbytes))
 
+    def _transfer(self, transfer: steps.Transfer, words: list[int]) -> None:
+        from sorus.executable.cuda.transfers import transfers_of
+
+        self._has_transferred, arguments = True, self._formulas[transfer.arguments](words)
+        if mark := transfers_of(self._device).start(transfer, arguments):
+            self._marks[transfer.ticket] = mark
+
+    def _await(self, step: steps.Await, words: list[int]) -> None:
+        if mark := self._marks.pop(step.ticket, None):
+            self._device.follow(mark, self._device.stream)
+
 
 _HANDLERS: dict[type, Callable[[Execution, Any, list[int]], None]] = {
     steps.Region: Execution._region,
@@ -221,4 +247,6 @@ _HANDLERS: dict[type, Callable[[Execution, Any, list[int]], None]] = {
     steps.Host: Execution._host,
     steps.Stash: Execution._stash,
     steps.Unstash: Execution._unstash,
+    steps.Transfer: Execution._transfer,
+    steps.Await: Execution._await,
 }

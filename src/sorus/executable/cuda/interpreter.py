@@ -9,12 +9,10 @@ import numpy as np
 
 from sorus.executable import limits
 from sorus.executable.arguments import Array
-from sorus.executable.cuda import interpreting
+from sorus.executable.cuda import dlpack, interpreting
 from sorus.executable.cuda.device import Arguments, Device, Function, Graph, Node
 from sorus.executable.cuda.plan import Kernel
 
-#: DLPack's `kDLCPU`.
-_HOST = 1
 #: What the driver's allocations are aligned to.
 _ALIGNMENT = 256
 #: New memory holds NaNs and negative numbers, so that a kernel which counts on zeros shows it.
@@ -26,15 +24,18 @@ class InterpreterDevice(Device):
 
     def __init__(self, ordinal: int = 0) -> None:
         super().__init__(ordinal)
-        self.dlpack_device, self.stream = (_HOST, 0), None
+        self.dlpack_device, self.stream = (dlpack.HOST, 0), None
         self._memory: dict[int, Array] = {}
 
     def enter(self) -> None:
         pass
 
-    leave = wait = enter
+    leave = wait = new_stream = enter
 
-    def order(self, first: int | None, then: int | None) -> None:
+    def mark(self, stream: int | None) -> None:
+        pass
+
+    def follow(self, mark: None, stream: int | None) -> None:
         pass
 
     def allocate(self, nbytes: int) -> int | None:

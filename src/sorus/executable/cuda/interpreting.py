@@ -98,7 +98,9 @@ def _patches() -> list[tuple[Any, str, Any]]:
     sees_the_language = types.SimpleNamespace(__globals__={"tl": tl, "core": tl.core})
     scope = interpreter._patch_lang(sees_the_language)
     changed = dict.fromkeys((owner, name) for owner, name, _ in scope._changes)
-    patches = [(owner, name, vars(owner)[name]) for owner, name in changed]
+    patches: list[tuple[Any, str, Any]] = [
+        (owner, name, vars(owner)[name]) for owner, name in changed
+    ]
     scope.restore()
     for kind in JITFunction, interpreter.InterpretedFunction:
         patches += [(kind, "__call__", _call), (kind, "__get__", _bind)]

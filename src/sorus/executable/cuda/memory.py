@@ -25,7 +25,7 @@ _IMPOSSIBLE = 1 << 60
 class Memory:
     """Bytes that stay valid while this object lives."""
 
-    __slots__ = ("address", "is_shared", "owner")
+    __slots__ = ("__weakref__", "address", "is_shared", "owner")
 
     def __init__(self, address: int, owner: object = None, *, is_shared: bool = False) -> None:
         self.address, self.owner = address, owner

@@ -144,6 +144,22 @@ class Unstash(NamedTuple):
     extent: Formula
 
 
+class Transfer(NamedTuple):
+    """Start a collective, or pass a message."""
+
+    ticket: int
+    #: "send", "receive", or a method of `transfers.Group`.
+    kind: str
+    peers: Sequence[int]
+    arguments: Formula
+    #: The arguments that follow those.
+    details: Sequence[str | int]
+
+
+class Await(NamedTuple):
+    ticket: int
+
+
 Instruction: TypeAlias = (
     Region
     | Settle
@@ -159,6 +175,8 @@ Instruction: TypeAlias = (
     | Host
     | Stash
     | Unstash
+    | Transfer
+    | Await
 )
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from sorus.errors import InputError
 from sorus.executable import limits
 from sorus.executable.arguments import Array, checked_inputs
-from sorus.executable.cuda.arrays import DeviceArray, bytes_of
+from sorus.executable.cuda import dlpack
+from sorus.executable.cuda.arrays import DeviceArray, bytes_of, sharing
 from sorus.executable.cuda.device import Device
 from sorus.executable.cuda.executor import Allocator, Execution, Loaded
 from sorus.executable.cuda.plan import ALIGNMENT, Formulas, Plan, Region
@@ -39,7 +40,10 @@ class CudaProgram:
             if isinstance(step, Region)
         }
         draws, self._memory_limit = itertools.count(), limits.available_memory()
-        self._loaded = Loaded(plan, self.interface, device, weights, formulas, replayers, draws)
+        outputs = [(info.name, info.dtype) for info in self.interface.outputs]
+        self._loaded = Loaded(
+            plan, self.interface, device, weights, formulas, replayers, draws, outputs
+        )
         #: Each input's dtype, and its shape unless that has symbols.
         self._types = [
             (info.dtype, None if str in map(type, info.shape) else tuple(info.shape))
@@ -82,7 +86,8 @@ class CudaProgram:
         return entry
 
     def run(self, arguments: Sequence[Any], profile: Array | None = None) -> list[Any]:
-        """As `Program.run`, on arrays in either memory."""
+        """As `Program.run`, on arrays in either memory, and on other libraries' tensors there."""
+        arguments = [sharing(x, self.device) if _is_on_a_gpu(x) else x for x in arguments]
         infos = self.interface.inputs
         inputs, sizes = checked_inputs(infos, arguments, self._memory_limit, (DeviceArray,))
         is_copied = any(inputs[i] is not arguments[i] for i in self.interface.overwritten)
@@ -115,7 +120,8 @@ class CudaProgram:
         end = last = 0
         for start, nbytes, index in extents:
             if start < end and (index in written or last in written):
-                if inputs[index] is inputs[last] or type(inputs[index]) is np.ndarray:
+                pair = inputs[index], inputs[last]
+                if pair[0] is pair[1] or not any(map(_is_shared, pair)):
                     return False
                 a, b = (self.interface.inputs[i].name for i in (index, last))
                 raise InputError(f"{a} and {b} overlap, and one of them is written. Pass a copy")
@@ -133,9 +139,8 @@ class CudaProgram:
     ) -> list[DeviceArray]:
         with self.device as device:
             placed = [self._placed(x, index) for index, x in enumerate(inputs)]
-            allocate = allocate or functools.partial(DeviceArray._empty, device)
             try:
-                return Execution(self._loaded, allocate, callbacks, profile).run(
+                return Execution(self._loaded, allocate or self._allocate, callbacks, profile).run(
                     [sizes[name] for name in self.interface.symbols],
                     [x._memory.address for x in placed],
                 )
@@ -143,8 +148,11 @@ class CudaProgram:
                 # After a failure too: what the program had written by then stays written.
                 for index in self.interface.overwritten:
                     _copy_back(inputs[index], placed[index])
-                if any(type(x) is DeviceArray and x._memory.is_shared for x in inputs):
+                if any(map(_is_shared, inputs)):
                     device.wait()
+
+    def _allocate(self, wanted: Sequence[tuple[Any, ...]]) -> list[DeviceArray]:
+        return [DeviceArray._empty(self.device, *each) for each in wanted]
 
     def _placed(self, x: Any, index: int) -> DeviceArray:
         """The input where kernels can take it."""
@@ -162,10 +170,18 @@ class CudaProgram:
         return x.copy()
 
 
+def _is_on_a_gpu(x: Any) -> bool:
+    return hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] == dlpack.CUDA
+
+
 def _is_plain(x: Any) -> bool:
     if type(x) is np.ndarray:
         return x.flags.c_contiguous and x.flags.aligned
     return type(x) is DeviceArray
+
+
+def _is_shared(x: Any) -> bool:
+    return type(x) is DeviceArray and x._memory.is_shared
 
 
 def _address_of(x: Any) -> int:

@@ -70,6 +70,8 @@ class Plan:
     inputs: list[Input] = field(default_factory=list)
     #: Whether each returned result of the module is a tensor. The last is the vector `sizes`.
     are_tensors: list[bool] = field(default_factory=list)
+    #: The positions among the sources of the results that belong on the CPU.
+    on_cpu: list[int] = field(default_factory=list)
     constants: list[Any] = field(default_factory=list)
     #: That vector, if it is the same in every call.
     sizes: list[int] | None = None
@@ -253,6 +255,7 @@ class _Importer:
             source = self._returned(written(ops, empty, x, strides), True)
         else:
             source = self._returned(ops.transpose(x, order or own_order), True)
+        self.plan.on_cpu += [source] * example.is_cpu
         strides = dense_strides(x.shape, order or own_order) if strides is None else strides
         is_plain = order == own_order and strides == dense_strides(x.shape, own_order)
         return Output(source, None if is_plain else self._view(x.shape, strides, 0))

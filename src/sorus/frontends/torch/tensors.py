@@ -1,6 +1,7 @@
 """PyTorch's dtypes, and the memory of its tensors as NumPy arrays."""
 
 import ctypes
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,12 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return BY_SHORT_NAME[_SHORT_NAMES[dtype]]
 
 
+@functools.cache
+def torch_dtype_of(dtype: DType) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
 def checked_dtype(example: Any) -> DType:
     """The dtype that holds a tensor or a number, which must be of a kind that Sorus takes."""
     if isinstance(example, bool | torch.SymBool):
@@ -40,9 +47,9 @@ def checked_dtype(example: Any) -> DType:
         return f64
     if not isinstance(example, torch.Tensor):
         raise UnsupportedError(f"a value of type {type(example).__name__} is not supported")
-    if not example.is_cpu:
+    if not (example.is_cpu or example.is_cuda):
         raise UnsupportedError(
-            f"a tensor is on the device {example.device}: move the model and its inputs to the CPU"
+            f"a tensor is on the device {example.device}: move it to the CPU or to a CUDA device"
         )
     if example.layout is not torch.strided or example.is_nested:
         raise UnsupportedError("sparse and nested tensors are not supported: use dense ones")
@@ -65,7 +72,7 @@ def memory_of(
 
 def array_of(tensor: torch.Tensor) -> Array:
     """A copy, in row-major order."""
-    dtype = checked_dtype(tensor)
+    dtype, tensor = checked_dtype(tensor), tensor.cpu()
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
     return memory_of(tensor, tensor.shape, dtype, strides).copy()
 
