@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 #: Told the name of each stage of the work as it starts.
 Progress = Callable[[str], None]
 
+#: Making room for less is not worth the milliseconds that it adds to each compile.
+_LARGE_WEIGHTS = 1 << 20
+
 _runtimes: list[Runtime] = []
 
 
@@ -215,7 +218,8 @@ def _compiled(source: ModelSource, progress: Progress, gpu: Gpu | None = None) -
     unpacked = (
         compiler.to_plan(module, gpu.tf32) if gpu else compiler.to_native(module, host_target())
     )
-    llvm.release_memory()
+    if unpacked.interface.weight_bytes >= _LARGE_WEIGHTS:
+        llvm.release_memory()
     progress("packing the weights")
     locations = sorted(source.externals)
     key = _program_key(source, locations, gpu)
