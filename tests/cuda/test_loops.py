@@ -38,6 +38,11 @@ def normalized(*axes):
     return function
 
 
+def pooled_whole(ops, x, y):
+    pooled = ops.emit(P.pool, x, reduction="sum", window=x.shape[2:], **sliding(1, 1, 1, 0, 0))
+    return subtract(ops, pooled, y)
+
+
 def test_broadcasting_that_the_run_decides():
     def summed(ops, x, y):
         return ops.emit(P.reduce_sum, subtract(ops, x, y), axes=(1,))
@@ -109,15 +114,17 @@ def test_a_gradient_of_layer_norm_with_several_results_in_place():
     [
         (reduction(P.reduce_sum, 0), [tensor("n", 70, dtype=bf16)], 1),
         (reduction(P.reduce_max, 0, 1), [tensor("n", 41, dtype=i32)], 1),
+        (reduction(P.reduce_min, 0), [tensor("n", "m")], 1),
         (reduction(P.softmax, 1), [tensor(1, 20000)], 2),
+        (pooled_whole, [tensor(1, 1, 20000), tensor(1, 1, 1)], 1),
         (normalized(0, 1), [tensor("n", 3, 20), tensor(20)], 2),
         (normalized(0, 2), [tensor("n", 2, 600), tensor(2, 1)], 2),
     ],
 )
 def test_few_long_rows_are_shared_among_programs(function, types, stages):
     module = build(function, *types)
-    many = 21000 // dims.product(types[0].shape[1:])
-    check(module, *({"n": n} for n in ([many, 1, 0] if module.input_symbols else [0])))
+    many = 21000 // dims.typical(dims.product(types[0].shape[1:]))
+    check(module, *({"n": n, "m": 33} for n in ([many, 1, 0] if module.input_symbols else [0])))
     assert launches_of(module).count("parts") == stages
 
 

@@ -48,6 +48,8 @@ def launch_loops(
     def finish(formula: Formula, operands: Sequence[View], results: Sequence[View]) -> None:
         _launch(lowering, name, Loops(formula), operands, results, results[0].shape)
 
+    # The stages tell a result with one element for each row by its shape.
+    writes = [x.broadcast(shape[1:]) if _repeats(x, kernel.axes) else x for x in writes]
     launch_in_stages(lowering, kernel.formula, kernel.axes, reads, writes, domain, reduce, finish)
 
 
@@ -62,6 +64,10 @@ def _launch(
 ) -> None:
     reads, writes = ([view.broadcast(domain) for view in views] for views in (reads, writes))
     lowering.launch(name, kernel, reads, writes, pointwise=reads, flops=flops)
+
+
+def _repeats(view: View, axes: Sequence[int]) -> bool:
+    return all(view.strides[axis] == 0 for axis in axes)
 
 
 def _shared_rows(kernel: Loops, reads: Sequence[View]) -> tiling.Rows | None:

@@ -35,7 +35,7 @@ def _scan(lowering: KernelLowering, name: str, op: Primitive, axis: int, x: View
         # NumPy rounds at each step, which changes a long sum by far more than one rounding.
         height = power_of_two(rows.number, 4 * tiling.WARP)
         rows = rows._replace(height=height, width=1, is_along=False)
-    elif tiling.gains_by_parts(tiles, is_cheap=True):
+    elif tiling.gains_by_parts(tiles, is_cheap=isinstance(tiles.number, int)):
         shape = with_size(x.shape, axis, tiles.trips)
         totals, running = (lowering.fresh(TensorType(to.dtype, shape)) for _ in range(2))
         lowering.launch(name, ScanTiles(op, tiles), [x], [totals])

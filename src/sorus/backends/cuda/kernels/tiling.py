@@ -124,13 +124,11 @@ def rows_of(views: Sequence[View], axes: Sequence[int], *, in_parts: bool = Fals
 
 
 def _row_width(count: Dim, length: Dim, in_parts: bool) -> int:
-    if in_parts:
-        return 2 * TILE
-    if dims.bounds(length)[1] <= _LONGEST_HELD:
+    if dims.bounds(length)[1] <= _LONGEST_HELD and not in_parts:
         return power_of_two(length, _LONGEST_HELD)
-    if dims.typical(length) >= 4 * TILE:
-        return 4 * TILE
-    # Of a length that may be anything, one warp wastes the least. Few rows need more warps.
+    if dims.typical(length) >= 4 * TILE or (in_parts and isinstance(length, int)):
+        return 2 * TILE if in_parts else 4 * TILE
+    # Of a length that may be anything, a narrow tile wastes the least. Few rows need more threads.
     return TILE if dims.bounds(count)[1] < BUSY else 4 * WARP
 
 
@@ -139,5 +137,5 @@ def gains_by_parts(rows: Rows, *, is_cheap: bool) -> bool:
     enough that they may be long."""
     if dims.typical(rows.programs) >= BUSY or rows.width == 1:
         return False
-    may_be_long = isinstance(rows.number, int) and dims.bounds(rows.trips)[1] > _MOST_TRIPS
+    may_be_long = dims.bounds(rows.trips)[1] > _MOST_TRIPS
     return dims.typical(rows.trips) > _MOST_TRIPS or (is_cheap and may_be_long)
