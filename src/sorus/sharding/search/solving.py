@@ -35,7 +35,8 @@ def solve(
 
     If none are found, those of the lowest peak that is: solving again with that as the limit
     succeeds. The result is never worse than a start that fits. `effort` scales the work, which is
-    counted and never timed, so every rank gets the same answer.
+    counted and never timed, so the answer is repeatable. Whole bytes are added exactly.
+    It is a ValueError if no choices of finite cost are found.
     """
     whole = Packed.of(problem)
     for start in starts:
