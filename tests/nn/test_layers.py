@@ -55,6 +55,7 @@ CASES = [
     layer("BatchNorm1d", 4, affine=False)(SIGNALS),
     layer("BatchNorm2d", 4, 1e-2, 0.4)(IMAGES),
     layer("BatchNorm2d", 4)(IMAGES, training=False),
+    layer("SyncBatchNorm", 4, 1e-2, None)(IMAGES),
     layer("BatchNorm2d", 4, track_running_stats=False)(IMAGES, training=False),
     layer("LayerNorm", 9)(SIGNALS),
     layer("LayerNorm", (4, 9), bias=False)(SIGNALS),

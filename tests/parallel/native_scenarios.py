@@ -5,14 +5,16 @@ import functools
 
 import numpy as np
 import pytest
+from support.collectives import PAIR, inputs_for, random_module
 from support.ir import assert_same, build, program, random_array, tensor
 
 from sorus import loading
 from sorus import primitives as P
 from sorus.backends import reference
-from sorus.errors import ExecutionError
+from sorus.errors import ExecutionError, UnsupportedError
 from sorus.ir.dtypes import ALL, FLOATS, accumulator, f32
 from sorus.mpi import job, world
+from sorus.passes.buckets import merge_into_buckets
 
 UFUNCS = {"sum": np.add, "max": np.maximum, "min": np.minimum, "prod": np.multiply}
 
@@ -123,9 +125,35 @@ def wrong_lengths():
     assert swap.run([np.float32([rank])])[0] == peer
 
 
+def too_many_for_the_library():
+    """As if it had no large counts. Nothing starts, so the memory is never touched."""
+    text = f"%y: u8[{2**31}] = receive(peer=0, tag=0, dtype=u8, shape=[{2**31}])"
+    library = job.current().library
+    count_bytes, library.count_bytes = library.count_bytes, 4
+    with pytest.raises(UnsupportedError, match="2,147,483,648 elements"):
+        loading.load_traced(program("", text, "return(%y)"), 1).run([])
+    library.count_bytes = count_bytes
+
+
+def overlapped_and_merged(seed, width=96):
+    """Tensors too large to be sent at once, whose memory is reused around the transfers."""
+    rank = world.rank()
+    if rank not in PAIR:
+        merge_into_buckets(build(lambda ops: []), world.gather)
+        return
+    module, inputs = random_module(seed, rank, width), inputs_for(rank, width)
+    module.main.results, module.output_names = module.main.results[-6:], module.output_names[-6:]
+    expected = reference.run(module, inputs)
+    merge_into_buckets(module, world.gather)
+    for actual, wanted in zip(loading.load_traced(module, 1).run(inputs), expected, strict=True):
+        assert_same(actual, wanted, exact=False)
+
+
 def main():
     every_dtype()
     every_axis_and_group()
     ring_in_control_flow()
     wrong_lengths()
+    too_many_for_the_library()
+    overlapped_and_merged(seed=0)
     print("passed", job.current().mpi.get_vendor())

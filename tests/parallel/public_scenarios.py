@@ -2,6 +2,7 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -119,6 +120,10 @@ def threads():
     assert world.ranks_on_host() == SIZE
     assert limits.available_cpus() <= max(launcher.host_cpus() // SIZE, 1)
     x, errors = np.ones(3), []
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(parallel.receive, (RANK - 1) % SIZE, 3, x.dtype)
+        parallel.send(parallel.all_reduce(x) + RANK, (RANK + 1) % SIZE)
+    assert_array_equal(waiting.result(), 3 * x + (RANK - 1) % SIZE)
 
     def reduce():
         try:

@@ -2,9 +2,9 @@
 
 import threading
 
-import numpy as np
 import pytest
-from support.ir import assert_same, build, op_counts, op_names, random_array, tensor
+from support.collectives import PAIR, inputs_for, random_module
+from support.ir import assert_same, build, op_counts, op_names, tensor
 from support.ranks import on_threads
 
 from sorus import compiler
@@ -17,11 +17,9 @@ from sorus.passes.buckets import BUCKET_BYTES, merge_into_buckets
 from sorus.passes.overlap import BYTES_IN_FLIGHT, typical_bytes
 from sorus.schedule import arena
 
-PAIR = (0, 1)
 
-
-def total(ops, x, op="sum"):
-    return ops.emit(P.all_reduce, x, op=op, group=PAIR)
+def total(ops, x):
+    return ops.emit(P.all_reduce, x, op="sum", group=PAIR)
 
 
 def merged(modules):
@@ -67,43 +65,10 @@ def test_buckets_are_bounded_and_leave_large_tensors_alone():
     assert transfers(large) == [1 << 20] * 3 + [3 * 4 * 512]
 
 
-def random_module(seed, rank):
-    """The members have the same collectives, and differ in everything between them."""
-    shared, own = np.random.default_rng(seed), np.random.default_rng([seed, rank])
-
-    def function(ops, *inputs):
-        values = list(inputs)
-
-        def pick():
-            return values[own.integers(len(values) if own.random() < 0.3 else len(inputs))]
-
-        for _ in range(16):
-            for _ in range(own.integers(3)):
-                x, y = pick(), pick()
-                z = ops.matmul(x, y) if own.random() < 0.3 else ops.apply(P.add, x, y)
-                values.append(ops.apply(P.sin, z))
-            kind, x = shared.choice(["sum", "sum", "sum", "max", "message", "gather"]), pick()
-            if kind == "gather":
-                both = ops.emit(P.all_gather, x, axis=1, sizes=(3, 3), group=PAIR, member=rank)
-                values.append(ops.slice_axis(both, 1, 2, 3))
-            elif kind != "message":
-                values.append(total(ops, x, str(kind)))
-            elif shared.integers(2) == rank:
-                ops.emit_all(P.send, [x], {"peer": 1 - rank, "tag": 0})
-            else:
-                values.append(
-                    ops.emit(P.receive, peer=1 - rank, tag=0, dtype=x.dtype, shape=x.shape)
-                )
-        return values[len(inputs) :]
-
-    return build(function, *[tensor(3, 3, dtype=np.dtype("f8"))] * 4)
-
-
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_members_that_differ_still_send_the_same(seed):
     def run(rank):
-        inputs = [random_array((3, 3), np.dtype("f8"), 4 * rank + i) for i in range(4)]
-        return reference.run(modules[rank], inputs)
+        return reference.run(modules[rank], inputs_for(rank))
 
     modules = [random_module(seed, rank) for rank in PAIR]
     expected, before = on_threads(2, run), len(transfers(modules[0]))

@@ -101,8 +101,8 @@ class BatchNorm2d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """`batch_norm` of [N, C, ...] that trains on the batches of all ranks in `group` together.
-    They may differ in size. In evaluation it does not communicate."""
+    """`batch_norm` of [N, C, ...] that trains on the batches of the ranks in `process_group`, by
+    default all, together. They may differ in size. In evaluation it does not communicate."""
 
     _sides = ((...,),)
 
@@ -113,7 +113,7 @@ class SyncBatchNorm(_BatchNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        group: Sequence[int] | None = None,
+        process_group: Sequence[int] | None = None,
         *,
         bias: bool = True,
         dtype: DTypeLike | None = None,
@@ -121,7 +121,7 @@ class SyncBatchNorm(_BatchNorm):
         super().__init__(
             num_features, eps, momentum, affine, track_running_stats, bias=bias, dtype=dtype
         )
-        self.group = None if group is None else integers(group, "group", least=0)
+        self.process_group = process_group and integers(process_group, "process_group", least=0)
 
     def _normalized(
         self, input: Tensor, running: tuple[Tensor, Tensor], measures: bool, momentum: Tensor
@@ -129,7 +129,7 @@ class SyncBatchNorm(_BatchNorm):
         if not self.training:
             return super()._normalized(input, running, measures, momentum)
         affine = self.weight, self.bias
-        return sync_batch_norm(input, *running, *affine, momentum, self.eps, self.group)
+        return sync_batch_norm(input, *running, *affine, momentum, self.eps, self.process_group)
 
 
 class LayerNorm(Module):
