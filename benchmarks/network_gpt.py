@@ -65,10 +65,11 @@ def _model(nn, functional, split, sizes):
     return GPT(), loss
 
 
-def with_sorus(sizes=SIZES):
+def with_sorus(sizes=SIZES, layers=None):
+    """`layers` may stand in for `sorus.nn`, where the model is built."""
     from sorus import nn, optim
 
-    model, loss = _model(nn, nn, np.split, sizes)
+    model, loss = _model(layers or nn, nn, np.split, sizes)
     return model, optim.AdamW(model, **_ADAMW), loss
 
 

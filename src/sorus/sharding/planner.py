@@ -63,8 +63,19 @@ class Planner:
     @_without_collection()
     def plan(self, limit: float = math.inf) -> Plan:
         """If no plan fits in `limit` bytes, this is the one that needs the least."""
-        plans = [self._plan_on(mesh, limit) for mesh in self._meshes()]
-        return min(plans, key=lambda plan: (max(plan.memory, limit), plan.seconds))
+
+        def rank(plan: Plan) -> tuple[float, float]:
+            return max(plan.memory, limit), plan.seconds
+
+        first, *others = self._meshes()
+        best = self._plan_on(first, limit)
+        for mesh in others:
+            # A limit makes the search several times slower, and can't make a plan faster.
+            plan = self._plan_on(mesh, math.inf if best.memory <= limit else limit)
+            if best.memory <= limit < plan.memory and plan.seconds < best.seconds:
+                plan = self._plan_on(mesh, limit)
+            best = min(best, plan, key=rank)
+        return best
 
     def _meshes(self) -> list[Mesh]:
         """A second axis is for what needs fast links, so it stays within a host."""
