@@ -92,17 +92,10 @@ class Sym:
         raise TypeError(f"whether {self} is zero is only known at run time")
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else _collect([*self.terms.items(), *terms_of(other).items()])
+        return self if other == 0 else _sum(self, _plain(other))
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        others = terms_of(other)
-        if len(self.terms) * len(others) > _MAX_TEXT:
-            raise UnsupportedError("a size depends on the input sizes in too complex a way")
-        return _collect(
-            (tuple(sorted(m + n)), c * d) for m, c in self.terms.items() for n, d in others.items()
-        )
+        return self if other == 1 else _product(self, _plain(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -151,6 +144,26 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     return Sym(sums) if any(sums) else sums.get((), 0)
 
 
+def _plain(dim: Dim) -> Dim:
+    return dim if isinstance(dim, Sym) else operator.index(dim)
+
+
+@_remembered
+def _sum(a: Sym, b: Dim) -> Dim:
+    return _collect([*a.terms.items(), *terms_of(b).items()])
+
+
+@_remembered
+def _product(a: Sym, b: Dim) -> Dim:
+    others = terms_of(b)
+    if len(a.terms) * len(others) > _MAX_TEXT:
+        raise UnsupportedError("a size depends on the input sizes in too complex a way")
+    return _collect(
+        (tuple(sorted(m + n)), c * d) for m, c in a.terms.items() for n, d in others.items()
+    )
+
+
+@_remembered
 def _of(atom: Atom) -> Dim:
     return atom.low if atom.low == atom.high else Sym({(atom,): 1})
 
@@ -334,15 +347,16 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
-    if isinstance(dim, int) or not any(name in values for name in dim.symbols):
+    if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
 
     def replace(atom: Atom) -> Dim:
         if atom.function == "symbol":
-            return values.get(atom.name, _of(atom))
-        return FUNCTIONS[atom.function](*(substitute(a, values) for a in atom.arguments))
+            return values[atom.name] if atom.name in values else _of(atom)
+        return FUNCTIONS[atom.function](*[substitute(a, values) for a in atom.arguments])
 
-    return total(product(map(replace, m)) * c for m, c in dim.terms.items())
+    terms = [_plain(product(map(replace, m)) * c) for m, c in dim.terms.items()]
+    return total(terms) if any(isinstance(term, Sym) for term in terms) else sum(terms)
 
 
 def evaluate(dim: Dim, values: Mapping[str, int]) -> int:
