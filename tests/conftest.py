@@ -13,6 +13,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or Triton reports its types as leaked.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache_and_verified_passes(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
