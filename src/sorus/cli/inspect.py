@@ -86,7 +86,7 @@ def _write_page(
     if path.suffix not in (".html", ".htm"):
         raise InputError(f"the page's name must end in .html, and {str(path)!r} doesn't")
     check_folder(path)
-    program, inputs, _ = load_workload(model, files, shapes, threads, "cpu")
+    program, inputs, *_ = load_workload(model, files, shapes, threads, "cpu")
     with ModelSource(model) as source, progress(animated=False) as stage:
         shown = contents(Path(model).name, import_model(source), program, inputs, stage)
     with replacing(path) as file:
