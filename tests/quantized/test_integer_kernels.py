@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.cpu import assert_identical, compiled, image_of, launches_of
 from support.ir import build, tensor
+from support.native import HOST, can_run
 from support.quantized import (
     assert_right,
     codes,
@@ -17,12 +18,15 @@ from support.quantized import (
 from sorus import kernel as kl
 from sorus import primitives as P
 from sorus.ir.dtypes import f32, i8, i16, u8
-from sorus.native.llvm import host_target
+from sorus.native.target import target_for
+
+#: Where bytes multiply directly, Winograd's algorithm is not used.
+WITHOUT_VNNI = HOST if kl.dot_form(HOST).left == i16 else target_for(cpu="avx2")
 
 
-def check(*products):
+def check(*products, target=HOST):
     module, inputs = program_of(products)
-    assert_right(compiled(module, threads=3).run(inputs), products)
+    assert_right(compiled(module, threads=3, target=target).run(inputs), products)
 
 
 def test_matmul():
@@ -54,10 +58,11 @@ def test_direct_convolution():
 
 
 def is_winograd(product):
-    return any(name.startswith("winograd") for name in launches_of(program_of([product])[0]))
+    launches = launches_of(program_of([product])[0], WITHOUT_VNNI)
+    return any(name.startswith("winograd") for name in launches)
 
 
-@pytest.mark.skipif(kl.dot_form(host_target()).left != i16, reason="bytes multiply directly here")
+@pytest.mark.skipif(not can_run(WITHOUT_VNNI), reason="bytes multiply directly here")
 def test_winograd_is_exact():
     products = [
         conv(codes((2, 16, 25, 22), i8), codes((16, 16, 3, 3), u8), -128, 255, (1, 1, 2, 0)),
@@ -66,7 +71,7 @@ def test_winograd_is_exact():
     ]
     assert all(map(is_winograd, products))
     assert not is_winograd(winograd_at_its_limit(1))
-    check(*products, winograd_at_its_limit(1))
+    check(*products, winograd_at_its_limit(1), target=WITHOUT_VNNI)
 
 
 def test_weight_only():

@@ -5,8 +5,8 @@ import re
 import pytest
 from support.cpu import compiled
 from support.foreign import ExportedProgram
-from support.native import HOST
-from support.quantized import assert_right, on_every_target, program_of
+from support.native import HOST, can_run
+from support.quantized import assert_right, on_every_target, pairs_at_their_limit, program_of
 
 from sorus import compiler
 from sorus import kernel as kl
@@ -30,6 +30,19 @@ def test_extreme_values_on_this_machine():
     assert_right(compiled(module).run(inputs), products)
 
 
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("excess", [0, 1])
+def test_bytes_multiply_in_pairs_only_where_they_cannot_saturate(cpu, excess):
+    products, target = [pairs_at_their_limit(excess, x) for x in (i8, u8)], target_for(cpu=cpu)
+    module, inputs = program_of(products)
+    if can_run(target):
+        assert_right(compiled(module, target=target).run(inputs), products)
+    module = program_of(products)[0]
+    compiler.optimize(module)
+    uses = re.search(r"pmadd\.?ub", codegen.generate(module, target).llvm_ir)
+    assert bool(uses) == (excess == 0)
+
+
 def test_the_packing_for_vnni_with_a_stand_in_for_its_instruction(monkeypatch):
     def dot(total, left, right):
         assert (left.dtype, right.dtype) == (u8, i8)
@@ -39,7 +52,7 @@ def test_the_packing_for_vnni_with_a_stand_in_for_its_instruction(monkeypatch):
         return total
 
     for module in kl, dots:
-        monkeypatch.setattr(module, "dot_form", lambda target: dots.DotForm(u8, 4))
+        monkeypatch.setattr(module, "dot_form", lambda target, **_: dots.DotForm(u8, 4))
     monkeypatch.setattr(kl, "dot", dot)
     products = on_every_target()[:4]
     module, inputs = program_of(products)

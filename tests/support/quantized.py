@@ -96,6 +96,15 @@ def winograd_at_its_limit(excess):
     return conv(np.full((1, 128, 10, 10), 255, u8), w, 0, 0)
 
 
+def pairs_at_their_limit(excess, dtype=i8):
+    """Neighbours in a column sum to -128, 128 or -1, and one pair to `excess` more than 128."""
+    b = np.tile([[-64, 64, 127, -128], [-64, 64, -128, 0]], (19, 5))[:37]
+    b[35, 1] += excess
+    shift = 128 * (dtype == u8)
+    a = np.concatenate([np.full((1, 37), 255, u8), codes((6, 37), u8)])
+    return matmul(a, (b + shift).astype(dtype), 3, shift)
+
+
 def on_every_target():
     """Few enough to compile for several targets. They take each path that depends on the target."""
     return [

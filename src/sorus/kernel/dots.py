@@ -1,4 +1,4 @@
-"""Sums of products of bytes, by the best instruction of the target that never saturates."""
+"""Sums of products of bytes, by the best instruction of the target that won't saturate."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import numpy as np
 from sorus.kernel.convert import cast
 from sorus.kernel.emitter import body, target
 from sorus.kernel.memory import Ptr
-from sorus.kernel.values import DType, Val, i32, llvm_type, splat, u8
+from sorus.kernel.values import DType, Val, const, i32, llvm_type, splat, u8
 from sorus.kernel.vectors import shuffle
 from sorus.native.target import Target
 
@@ -15,6 +15,10 @@ i8: DType = np.dtype(np.int8)
 i16: DType = np.dtype(np.int16)
 
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_PMADDUBSW = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+
+#: Two i8 whose sum is at most this far from 0 are a *small pair*: times any two u8, i16 holds them.
+SMALL_PAIR = 128
 
 
 class DotForm(NamedTuple):
@@ -25,19 +29,23 @@ class DotForm(NamedTuple):
     depth: int
 
 
-def dot_form(machine: Target) -> DotForm:
-    features = machine.features
-    if "avx512vnni" in features or ("avxvnni" in features and machine.vector_bytes == 32):
+def dot_form(machine: Target, *, small_pairs: bool = False) -> DotForm:
+    """`small_pairs` promises that each even lane of `right` makes one with the next."""
+    if _has_vnni(machine) or (small_pairs and "avx2" in machine.features):
         return DotForm(u8, 4)
     if machine.architecture == "aarch64":
-        return DotForm(i8, 4) if "dotprod" in features else DotForm(i16, 1)
-    # Not pmaddubsw, which takes twice as many bytes, and saturates.
+        return DotForm(i8, 4) if "dotprod" in machine.features else DotForm(i16, 1)
     return DotForm(i16, 2)
+
+
+def _has_vnni(machine: Target) -> bool:
+    features = machine.features
+    return "avx512vnni" in features or ("avxvnni" in features and machine.vector_bytes == 32)
 
 
 def dot_factors(left: Ptr) -> Val:
     """The `left` of `dot`: the `depth` elements at a pointer, repeated for each lane."""
-    form, lanes = dot_form(target()), target().lanes(i32)
+    form, lanes = dot_form(target(), small_pairs=left.dtype == u8), target().lanes(i32)
     if left.dtype != form.left:
         raise TypeError(f"on this target, `dot` takes {form.left}")
     if form.depth == 1:
@@ -50,8 +58,8 @@ def dot_factors(left: Ptr) -> Val:
 
 def dot(total: Val, left: Val, right: Val) -> Val:
     """A register of i32, with the products of `depth` neighbours of `left` and `right` added to
-    each lane. `left` has the dtype of the target's form. `right` is i8, or i16 if `left` is."""
-    form, lanes = dot_form(target()), target().lanes(i32)
+    each lane. `left` has the dtype of a target's form. `right` is i8, or i16 if `left` is."""
+    form, lanes = dot_form(target(), small_pairs=left.dtype == u8), target().lanes(i32)
     dtypes = form.left, i16 if right.dtype == form.left == i16 else i8
     wanted = [(i32, lanes), *((dtype, lanes * form.depth) for dtype in dtypes)]
     if [(x.dtype, x.lanes) for x in (total, left, right)] != wanted:
@@ -62,6 +70,11 @@ def dot(total: Val, left: Val, right: Val) -> Val:
         is_wasm = target().architecture == "wasm32"
         name = "wasm.dot" if is_wasm else f"x86.{_PMADDWD[lanes]}"
         return _in_order(total + _sums(name, lanes, left, cast(right, i16)))
+    if form.left == u8 and not _has_vnni(target()):
+        name, kind = f"llvm.x86.{_PMADDUBSW[lanes]}", llvm_type(i16, 2 * lanes)
+        pairs = Val(body().call(name, kind, left.operand, right.operand), i16, 2 * lanes)
+        ones = const(1, i16, 2 * lanes)
+        return _in_order(total + _sums(f"x86.{_PMADDWD[lanes]}", lanes, pairs, ones))
     name = (
         f"x86.avx512.vpdpbusd.{32 * lanes}" if form.left == u8 else "aarch64.neon.sdot.v4i32.v16i8"
     )

@@ -6,6 +6,7 @@ zero points `y` and `z` all shifted so, the epilogue starts by taking the zero p
     sum((a - y) * (b - z)) = sum(a * b) - y * sum(b) - z * sum(a - y)
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,6 +43,7 @@ from sorus.ir.graph import Node
 from sorus.ir.literal import Literal
 from sorus.ir.primitive import Primitive
 from sorus.ir.types import TensorType
+from sorus.kernel.dots import SMALL_PAIR, DotForm
 from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import View
 
@@ -151,7 +153,8 @@ def _launch(
     zero_points: Sequence[View],
 ) -> None:
     a_zero, b_zero = (product.arrange(view.broadcast(node.output.shape)) for view in zero_points)
-    a_shift = packing_shift(a_zero.dtype, kl.dot_form(lowering.target).left)
+    form = _form_for(lowering, product.b, product.batch_rank)
+    a_shift = packing_shift(a_zero.dtype, form.left)
     b_shift = packing_shift(b_zero.dtype, i8)
     exact, total = _Arithmetic(after_product=True), 0
     known = _uniform(a_zero)
@@ -166,8 +169,22 @@ def _launch(
         term = exact.apply(P.mul, exact.read(sums), exact.read(b_zero, b_shift))
         exact.apply(P.sub, total, term)
     epilogue = epilogue._replace(formula=epilogue.formula.fed_by(exact.terms))
-    reads = [_panels(lowering, product.b, product.batch_rank), *exact.reads]
-    contract(lowering, flops_of(node), epilogue, product, reads, IntegerContraction)
+    reads = [_panels(lowering, product.b, product.batch_rank, form), *exact.reads]
+    kernel = functools.partial(IntegerContraction, form=form)
+    contract(lowering, flops_of(node), epilogue, product, reads, kernel)
+
+
+def _form_for(lowering: CpuLowering, b: View, batch_rank: int) -> DotForm:
+    """Weights of 7 bits, among others, allow a faster instruction on some targets."""
+    usual, faster = (kl.dot_form(lowering.target, small_pairs=small) for small in (False, True))
+    read = reader_of(b)
+    if usual == faster or read is None:
+        return usual
+    shape = *b.shape[:batch_rank], dims.product(b.shape[batch_rank:-1]), b.shape[-1]
+    rows = read().reshape(fixed(shape))
+    sums = np.add(rows[..., :-1:2, :], rows[..., 1::2, :], dtype=i16)
+    sums += 2 * packing_shift(b.dtype, i8)
+    return faster if np.abs(sums).max(initial=0) <= SMALL_PAIR else usual
 
 
 def _summed(lowering: CpuLowering, sums: _Arithmetic, rank: int) -> View:
@@ -205,10 +222,10 @@ def _column_sums(lowering: CpuLowering, product: Product, factor: int) -> View:
     return result.extended((1,) * len(rows)).transposed([*batch, *rows, len(batch)])
 
 
-def _panels(lowering: CpuLowering, b: View, batch_rank: int) -> View:
+def _panels(lowering: CpuLowering, b: View, batch_rank: int, form: DotForm) -> View:
     batch, depth, columns = b.shape[:batch_rank], dims.product(b.shape[batch_rank:-1]), b.shape[-1]
     width = panel_width(lowering.target, i32, columns)
-    packed = TensorType(i8, (*batch, *packed_shape(lowering.target, depth, columns, width)))
+    packed = TensorType(i8, (*batch, *packed_shape(form, depth, columns, width)))
     if read := reader_of(b):
         shape = fixed((*batch, depth, columns))
         return lowering.derived(

@@ -105,8 +105,7 @@ class Decoder:
 
 
 def _strips(columns: kl.Index, lanes: int) -> Iterator[tuple[kl.Index, int, kl.Index | None]]:
-    """Loop over (column, width, count). Only single vectors are masked. Widths are powers of two,
-    as those of a head's panels are."""
+    """Loop over (column, width, count). Only single vectors are masked."""
     begin: kl.Index = 0
     for vectors in (8, 4, 2) if isinstance(columns, int) else (4,):
         width = vectors * lanes

@@ -67,16 +67,13 @@ class Head:
         ]
 
     def by_key(self, view: View) -> Packing:
-        """For keys or values, transposed."""
+        """For keys or values, transposed. The width is a power of two, to divide runs of keys."""
         keys, depth = view.shape[-2:]
-        return Packing(depth, keys, self._width(keys))
+        width = panel_width(kl.target(), self.dtype, keys)
+        return Packing(depth, keys, 1 << (width - 1).bit_length())
 
     def by_feature(self, view: View, rows: Dim) -> Packing:
-        return Packing(rows, view.shape[-1], self._width(view.shape[-1]))
-
-    def _width(self, columns: Dim) -> int:
-        """A power of two, since LLVM takes the sums of other widths apart at each step."""
-        return 1 << (panel_width(kl.target(), self.dtype, columns) - 1).bit_length()
+        return Packing(rows, view.shape[-1], panel_width(kl.target(), self.dtype, view.shape[-1]))
 
     def workspace(
         self, packings: Sequence[Packing], rooms: Sequence[Dim]

@@ -14,16 +14,16 @@ from sorus.backends.cpu.kernels.tiles import ROWS, Rows, Sums, Tile, evenly_spac
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.ir.dtypes import DType, i8, i32, u8
-from sorus.native.target import Target
+from sorus.kernel.dots import DotForm
 from sorus.schedule.views import View, axes_of
 
 _UNROLL = 4
 
 
-def packed_shape(target: Target, depth: Dim, columns: Dim, width: int) -> tuple[Dim, Dim, int]:
+def packed_shape(form: DotForm, depth: Dim, columns: Dim, width: int) -> tuple[Dim, Dim, int]:
     """B is (panels, steps, width * group) in i8. A step holds, for each column, the group of rows
     that one `dot` takes. Zeros fill the steps up to a number that needs no remainder loop."""
-    group = kl.dot_form(target).depth
+    group = form.depth
     return (
         dims.ceildiv(columns, width),
         dims.ceildiv(depth, group * _UNROLL) * _UNROLL,
@@ -44,8 +44,10 @@ def _packed(codes: kl.Val, dtype: DType) -> kl.Val:
 class IntegerContraction(Contraction):
     """A is i8 or u8. The product is of both operands as they are packed."""
 
+    form: DotForm
+
     def multiplier(self, call: Invocation, operands: Sequence[View]) -> Multiplier:
-        return _IntegerMultiplier(call, operands[1])
+        return _IntegerMultiplier(call, operands[1], self.form)
 
 
 class _IntegerMultiplier(Multiplier):
@@ -54,9 +56,9 @@ class _IntegerMultiplier(Multiplier):
 
     least_rows = 8 * ROWS
 
-    def __init__(self, call: Invocation, b: View) -> None:
+    def __init__(self, call: Invocation, b: View, form: DotForm) -> None:
         super().__init__(call, b)
-        self.form = kl.dot_form(kl.target())
+        self.form = form
         self.width //= self.form.depth
         line = kl.CACHE_LINE // self.form.left.itemsize
         # An odd number of lines keeps the rows of a tile out of each other's cache sets.
@@ -99,9 +101,10 @@ def multiply_integers(
     """As `multiply_tile`, for contiguous rows at `a + rows[r]` and a panel of `packed_shape`. The
     sums replace those at `result`, or add to them."""
     ahead, tiles = upcoming or (panel, 1)
-    turn_bytes = _UNROLL * kl.dot_form(kl.target()).depth * width * panel.dtype.itemsize
+    form = kl.dot_form(kl.target(), small_pairs=a.dtype == u8)
+    turn_bytes = _UNROLL * form.depth * width * panel.dtype.itemsize
     ahead_step = kl.ceil_div(turn_bytes, tiles) if upcoming else 0
-    tile = _IntegerTile(i32, width, panel.dtype)
+    tile = _IntegerTile(i32, width, form, panel.dtype)
     tile.call(
         row_count, a, rows, depth, panel, result, ahead, ahead_step, kl.as_value(adds, kl.boolean)
     )
@@ -135,19 +138,20 @@ def _pack_row(rows: Rows, row: kl.Index, result: kl.Ptr) -> None:
 
 @dataclass(frozen=True)
 class _IntegerTile(Tile):
+    form: DotForm
     right: DType
 
     @property
     def signature(self) -> kl.Signature:
-        left, n = kl.PointerTo(kl.dot_form(kl.target()).left), kl.i64
+        left, n = kl.PointerTo(self.form.left), kl.i64
         rows, right, sums = map(kl.PointerTo, (kl.i64, self.right, i32))
         return kl.Signature([left, rows, n, right, sums, kl.PointerTo(), n, kl.boolean])
 
     def write(self, rows: int, parameters: Sequence[Any]) -> None:
         a, offsets, depth, panel, result, ahead, ahead_step, adds = parameters
-        group = kl.dot_form(kl.target()).depth
+        group = self.form.depth
         starts = [a + offsets[row] for row in range(rows)]
-        sums, fetched = Sums(self, rows), kl.Var(0)
+        sums, fetched = Sums(self.dtype, self.width, rows), kl.Var(0)
         with kl.when(adds):
             for place, total in sums.places(result, self.width):
                 total.value = place.load(sums.lanes)

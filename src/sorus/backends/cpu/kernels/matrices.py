@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from sorus import kernel as kl
 from sorus.backends.cpu.kernels.indexing import is_one, is_zero, scaled
-from sorus.backends.cpu.kernels.tiles import ROWS, pack_panel
+from sorus.backends.cpu.kernels.tiles import ROWS, Sums, pack_panel
 from sorus.backends.cpu.sizes import Sizes
 from sorus.schedule.views import View
 
@@ -77,19 +77,27 @@ def product(
     With `columns`, only so many of the panel's are read."""
     width = panel.columns
     assert isinstance(width, int)
-    sums = [kl.Var(kl.const(0, panel.start.dtype, width)) for _ in left]
+    sums = Sums(panel.start.dtype, width, len(left))
 
     def step(k: kl.Index, count: int) -> None:
         right, lefts = panel.at(k), [row + scaled(k, stride) for row in left]
         for i in range(count):
             vector = (right + scaled(i, panel.row_stride)).load(width, columns)
-            for row, total in zip(lefts, sums, strict=True):
-                total.value = kl.fma(kl.splat(row[scaled(i, stride)], width), vector, total.value)
+            registers = [kl.shuffle(vector, vector, range(c, c + sums.lanes)) for c in sums.columns]
+            sums.add([row + scaled(i, stride) for row in lefts], registers)
 
     unroll = _UNROLL if is_zero((end - begin) % _UNROLL) else 1
     for k in kl.loop(begin, end, unroll):
         step(k, unroll)
-    return [total.value for total in sums]
+    return [_joined([total.value for total in totals]) for totals in sums.rows]
+
+
+def _joined(registers: Sequence[kl.Val]) -> kl.Val:
+    width = sum(register.lanes for register in registers)
+    while len(registers) > 1:
+        pairs = zip(registers[::2], [*registers[1::2], registers[-1]], strict=False)
+        registers = [kl.shuffle(a, b, range(min(2 * a.lanes, width))) for a, b in pairs]
+    return registers[0]
 
 
 @dataclass(frozen=True)

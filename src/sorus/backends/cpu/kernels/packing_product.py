@@ -112,7 +112,7 @@ class _CopyingTile(Tile):
     def write(self, rows: int, parameters: Sequence[Any]) -> None:
         base, row_offsets, count, depth, panel, result, source, stride, target = parameters
         starts = [base + row_offsets[kl.lesser(row, count - 1)] for row in range(rows)]
-        sums, width = Sums(self, rows), self.width
+        sums, width = Sums(self.dtype, self.width, rows), self.width
 
         def accumulate(k: kl.Index, steps: int) -> None:
             lefts, rights = [start + k for start in starts], panel + k * width

@@ -41,7 +41,7 @@ class _StreamsTile(Tile):
     def write(self, rows: int, parameters: Sequence[Any]) -> None:
         base, row_offsets, depth, first_panel, next_panel, panels, result = parameters
         starts = [base + row_offsets[row] for row in range(rows)]
-        sums, slab = Sums(self, rows), rows * _STEPS_PER_ROW
+        sums, slab = Sums(self.dtype, self.width, rows), rows * _STEPS_PER_ROW
         for row in kl.loop(panels * ROWS):
             (result + row * self.width).store(kl.const(0, self.dtype, self.width))
         for begin in kl.loop(0, depth, slab):

@@ -170,10 +170,10 @@ class Tile(abc.ABC):
 class Sums:
     """The registers of a tile."""
 
-    def __init__(self, tile: Tile, rows: int) -> None:
-        self.lanes = kl.target().lanes(tile.dtype)
-        self.columns = range(0, tile.width, self.lanes)
-        zero = kl.const(0, tile.dtype, self.lanes)
+    def __init__(self, dtype: DType, width: int, rows: int) -> None:
+        self.lanes = kl.target().lanes(dtype)
+        self.columns = range(0, width, self.lanes)
+        zero = kl.const(0, dtype, self.lanes)
         self.rows = [[kl.Var(zero) for _ in self.columns] for _ in range(rows)]
 
     def add_product(self, lefts: Sequence[kl.Ptr], rights: kl.Ptr) -> None:
@@ -204,7 +204,7 @@ class _ColumnTile(Tile):
     def write(self, rows: int, parameters: Sequence[Any]) -> None:
         base, row_offsets, steps, depth, panel, result, adds = parameters
         starts = [base + row_offsets[row] for row in range(rows)]
-        sums = Sums(self, rows)
+        sums = Sums(self.dtype, self.width, rows)
         for line in range(0, rows * self.width, kl.CACHE_LINE // self.dtype.itemsize):
             (result + line).prefetch()
         unrolled = depth - depth % _UNROLL
@@ -244,7 +244,7 @@ class _RowTile(Tile):
         panel, panel_stride, result, result_stride, ahead, ahead_step = parameters[6:]
         a_stride, panel_stride = (1, self.width) if self.streams else (a.stride, panel_stride)
         starts = [a.base + a.rows[row] for row in range(rows)]
-        sums = Sums(self, rows)
+        sums = Sums(self.dtype, self.width, rows)
         in_panel, fetched = kl.Var(0), kl.Var(0)
 
         def accumulate(position: kl.Index, steps: int) -> None:

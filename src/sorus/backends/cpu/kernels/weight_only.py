@@ -167,7 +167,7 @@ class _DecodingTile(Tile):
         unroll = _CHAINS if rows < _CHAINS else 1
         is_even = self.coding.steps % unroll == self.coding.block % unroll == 0
         for begin, end, scales, zeros in panel.blocks():
-            chains = [Sums(self, rows) for _ in range(max(_CHAINS // rows, 1))]
+            chains = [Sums(self.dtype, self.width, rows) for _ in range(max(_CHAINS // rows, 1))]
             unrolled = end if is_even else end - (end - begin) % unroll
             for first, last, count in [(begin, unrolled, unroll), (unrolled, end, 1)][
                 : 2 - is_even
