@@ -10,6 +10,7 @@ from support.windows import conv_case, convolve, gradient_cases
 from sorus import compiler
 from sorus import primitives as P
 from sorus.backends.cpu import codegen
+from sorus.ir.dtypes import u8
 
 
 def kernels_of(case):
@@ -87,5 +88,8 @@ def test_symbolic_sizes():
 
 def test_a_lookup_along_the_last_axis_of_many_rows():
     places = np.arange(1500) % 13 - 6
-    case = Case("take", lambda ops, x, i: ops.emit(P.gather, x, i, axis=1), [tensor(19, 7), places])
-    check_cases([case])
+    # Near one another for whole vectors, and then far apart.
+    runs = np.concatenate([np.arange(150) // 2 - 75, np.arange(45) * 29 % 75])
+    inputs = [tensor(19, 7), places], [tensor(70, 75), runs], [tensor(17, "n", dtype=u8), runs]
+    cases = [Case("take", lambda ops, *x: ops.emit(P.gather, *x, axis=1), each) for each in inputs]
+    check_cases(cases, {"n": 75})

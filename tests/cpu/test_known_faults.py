@@ -87,6 +87,17 @@ def test_a_gather_of_nothing_checks_its_indices(rows):
         program.run([x, np.array([0, 3])])
 
 
+def test_a_gather_of_one_repeated_element_checks_all_its_indices():
+    def function(ops, indices):
+        return ops.emit(P.gather, ops.broadcast(ops.scalar(7, i64), (5,)), indices, axis=0)
+
+    program, good = compiled(build(function, tensor("n", dtype=i64))), np.arange(83) % 10 - 5
+    assert program.run([good])[0].tolist() == [7] * 83
+    for place, bad in (0, 5), (41, -6), (82, 2**63 - 1), (81, -(2**63)):
+        with pytest.raises(ExecutionError, match=f"index {bad} is out of range"):
+            program.run([np.where(np.arange(83) == place, bad, good)])
+
+
 def test_an_empty_part_of_one_element():
     """An axis of size 1 has no stride, so a view of none of it looks like a broadcast."""
 

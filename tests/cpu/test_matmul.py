@@ -28,8 +28,12 @@ def test_symbolic_sizes():
 
 
 def test_every_remainder():
+    def subtract(ops, y, other):
+        return ops.apply(P.sub, y, other)
+
     sizes = itertools.product(range(1, 14), [0, 1, 2, 3, 5], [1, 7, 8, 9, 15, 16, 17, 33])
     cases = [product(form, "m", "k", "n") for form in ("ab", "AB")]
+    cases += [product("aB", "m", "k", "n", then=subtract, extra=[tensor("m", "n")])]
     check_cases(cases, *(dict(zip("mkn", each, strict=True)) for each in sizes), threads=[1])
 
 

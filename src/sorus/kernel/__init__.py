@@ -75,6 +75,7 @@ from sorus.kernel.vectors import (
     fold_lanes,
     from_lanes,
     lane,
+    permute,
     shuffle,
     transpose,
 )
@@ -136,6 +137,7 @@ __all__ = [
     "loop",
     "maximum",
     "minimum",
+    "permute",
     "pointer_at",
     "private_function",
     "register_dtype",

@@ -97,8 +97,8 @@ class Ptr:
             # The two vectors overlap, so that nothing past the last element is touched.
             second = 2 * count - 1 - lanes
             low, high = ((self + start)._load_bits(lanes, lanes, 1) for start in (0, second))
-            places = (2 * min(i, count - 1) for i in range(lanes))
-            return shuffle(low, high, [i if i < lanes else i - second + lanes for i in places])
+            evens = (2 * min(i, count - 1) for i in range(lanes))
+            return shuffle(low, high, [i if i < lanes else i - second + lanes for i in evens])
         if not (isinstance(stride, int) and stride == 1):
             last = count - 1
             places = [self + lesser(i, last) * stride for i in range(lanes)]

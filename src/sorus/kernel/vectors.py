@@ -32,6 +32,12 @@ def shuffle(a: Val, b: Val, picks: Sequence[int]) -> Val:
     return Val(ref, a.dtype, len(picks))
 
 
+def permute(vector: Val, picks: Val) -> Val:
+    """The lanes that `picks` names when the kernel runs. LLVM finds the instruction, if any."""
+    taken = (f"extractelement {vector}, {lane(picks, index)}" for index in range(picks.lanes))
+    return from_lanes([Val(body().assign(text), vector.dtype) for text in taken])
+
+
 def first_lanes(count: Index, lanes: int) -> Val:
     """The mask of the first `count` lanes. `count` must fit in 32 bits."""
     if isinstance(count, int):

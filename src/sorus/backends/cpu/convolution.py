@@ -99,7 +99,8 @@ def launch_conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, 
     groups, counts = node.attrs["groups"], node.output.shape[2:]
     grouped = w.split(0, groups, w.shape[0] // groups)
     is_planar = _may_keep_planes(node) and planes.has_channels_apart(x)
-    if is_planar and planes.are_planes(epilogue):
+    is_wasteful = is_dense(node) and planes.wastes_lanes(lowering, x, epilogue.results[0])
+    if is_planar and planes.are_planes(epilogue) and not is_wasteful:
         summing = _sum_along_rows if is_depthwise(node) else planes.mix
         summing(lowering, epilogue, windows(lowering, node, x, counts), grouped)
         return

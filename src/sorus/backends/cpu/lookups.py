@@ -1,9 +1,12 @@
 """Launching reads and writes at indices."""
 
+from dataclasses import replace
+
 from sorus.backends.cpu.kernels.blend import Blend
 from sorus.backends.cpu.kernels.scatter import Scatter
 from sorus.backends.cpu.kernels.simple import CheckIndices, Gather
 from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.lowering import uniform
 from sorus.ir import dims
 from sorus.ir.graph import Node
 from sorus.ir.types import Layout
@@ -29,11 +32,22 @@ def _around_axis(lowering: CpuLowering, node: Node, x: View) -> View:
 def launch_gather(lowering: CpuLowering, node: Node, x: View, indices: View) -> View:
     axis, rows = node.attrs["axis"], _around_axis(lowering, node, x)
     reads = [rows, lowering.reshaped(indices, (indices.size,))]
+    if _repeats_one_element(x, axis):
+        lowering.launch("gather", CheckIndices(axis, always=True), reads, [])
+        return replace(x, shape=node.output.shape, strides=(0,) * node.output.rank)
     result = lowering.fresh(node.output.type)
     if dims.bounds(rows.shape[0] * rows.shape[2])[0] <= 0:
         lowering.launch("gather", CheckIndices(axis), reads, [])
     lowering.launch("gather", Gather(axis), reads, [result])
     return result
+
+
+def _repeats_one_element(x: View, axis: int) -> bool:
+    """Frontends gather from such a vector of integers, only to have their indices checked."""
+    if x.size != x.shape[axis] or x.size == 0 or x.blocks or x.dtype.kind != "i":
+        return False
+    literal = x.buffer.literal
+    return x.strides[axis] == 0 or (literal is not None and uniform(literal.read()) is not None)
 
 
 def launch_blend(lowering: CpuLowering, node: Node, x: View, *tables: View) -> View:

@@ -1,6 +1,7 @@
 """Launching matrix products."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
@@ -57,6 +58,9 @@ def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View
     if _is_deep(a, b):
         _without_epilogue(lowering, node, epilogue, DeepProduct(), a, b)
         return
+    if _may_have_one_column(lowering, a, b):
+        epilogue, b = _multiply_lone_column(lowering, epilogue, a, b)
+        shape = epilogue.results[0].shape
     product = as_product(shape, lowering.rows(a, shape[-1]), b)
     if unpacked := _panels_for_one_reader(lowering, product):
         packing = functools.partial(PackingProduct, columns=dims.typical(shape[-1]))
@@ -68,6 +72,31 @@ def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View
         panels = _multiply_lone_row(lowering, node, product, panels, lone)
     kernel = functools.partial(Contraction, takes_lone_row=takes_lone_row)
     contract(lowering, flops_of(node), epilogue, product, [panels], kernel)
+
+
+def _may_have_one_column(lowering: CpuLowering, a: View, b: View) -> bool:
+    """And whether a tile, with one lane at work, would then be far slower than a sum along rows."""
+    columns = b.shape[-1]
+    is_free = [dims.symbol(name) for name in dims.symbols_of([columns])] == [columns]
+    is_large = dims.bounds(a.size)[1] * a.dtype.itemsize > CACHED_BYTES
+    return is_free and is_large and b.rank == 2 and a.strides[-1] == 1 and not lowering.is_in_loop
+
+
+def _multiply_lone_column(
+    lowering: CpuLowering, epilogue: Epilogue, a: View, b: View
+) -> tuple[Epilogue, View]:
+    """Finish the runs that have one column. Returns the epilogue and B, emptied in those runs."""
+    columns = b.shape[-1]
+    as_one = dict.fromkeys(dims.symbols_of([columns]), 1)
+
+    def cut(change: Callable[[View], View]) -> tuple[Epilogue, View]:
+        operands, results = (list(map(change, x)) for x in (epilogue.operands, epilogue.results))
+        return epilogue._replace(operands=operands, results=results), change(b)
+
+    lone = dims.ifzero(columns - 1, 1, 0)
+    own, column = cut(lambda view: view.renamed(as_one).sliced(view.rank - 1, 0, lone))
+    _vector_product(lowering, 0, own, a.renamed(as_one), column)
+    return cut(lambda view: view.sliced(view.rank - 1, 0, dims.ifzero(columns - 1, 0, columns)))
 
 
 def _panels_for_one_reader(lowering: CpuLowering, product: Product) -> View | None:

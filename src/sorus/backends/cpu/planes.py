@@ -14,6 +14,8 @@ from sorus.schedule.views import View
 
 #: Fewer elements than this stay in the cache while they are gathered or scattered.
 _LEAST_ELEMENTS_TO_TRANSPOSE = 1 << 14
+#: For an element, in multiply-adds.
+_TRANSPOSING_COST = 32
 
 
 def has_channels_apart(images: View) -> bool:
@@ -27,6 +29,14 @@ def are_planes(epilogue: Epilogue) -> bool:
     planes = [view.reshaped(shape) for view in (*epilogue.operands, *epilogue.results)]
     has_runs = all(view and is_dense(view.strides[-1]) for view in planes)
     return has_runs and dims.typical(shape[-1]) >= CHANNEL_BLOCK
+
+
+def wastes_lanes(lowering: CpuLowering, x: View, result: View) -> bool:
+    """Whether a plane's last vector is so empty that mixing would lose more than transposing."""
+    channels, filters = dims.typical(x.shape[1]), dims.typical(result.shape[1])
+    places = dims.typical(dims.product(result.shape[2:]))
+    idle = -places % lowering.target.lanes(x.dtype)
+    return idle * channels * filters > _TRANSPOSING_COST * places * (channels + filters)
 
 
 def mix(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:

@@ -218,6 +218,9 @@ class _Shortcuts:
         self.row_stride = offset_of(1, rows) if self.is_direct else width
         dtype = epilogue.formula.terms[0].dtype
         self.narrow = last_panel_width(dtype, result.shape[-1], width) if is_plain else width
+        self.lanes = kl.target().lanes(dtype)
+        #: Whether the run decides how much of the last panel to multiply.
+        self.may_narrow = is_plain and not isinstance(epilogue.columns, int) and width > self.lanes
         self.multiplier, self.columns, self.is_summed = multiplier, epilogue.columns, is_summed
 
     def multiply(
@@ -233,14 +236,19 @@ class _Shortcuts:
         """Yields where `sums` await the epilogue. `place` is the tile's first row in the result,
         and `summed` is where its sums may already be."""
         width, panel = self.multiplier.width, block.panel_number
-        has_ways = self.is_direct or self.narrow != width
+        has_ways = self.is_direct or self.narrow != width or self.may_narrow
         if not has_ways and self.is_summed is None:
             self.multiplier.multiply(block, first, count, sums, upcoming)
             yield
             return
 
-        def tile(breadth: int, start: kl.Ptr, stride: kl.Index) -> None:
-            factors = block.rows_at(first), count, block.panel, self.multiplier.panel_stride
+        def tile(breadth: int, start: kl.Ptr, stride: kl.Index, column: kl.Index = 0) -> None:
+            factors = (
+                block.rows_at(first),
+                count,
+                block.panel + column,
+                self.multiplier.panel_stride,
+            )
             with kl.when(True if self.is_summed is None else ~self.is_summed):
                 multiply_tile(
                     *factors, breadth, start, stride, upcoming if breadth == width else None
@@ -248,17 +256,25 @@ class _Shortcuts:
             if self.is_summed is not None:
                 with kl.when(self.is_summed):
                     for row in kl.loop(count):
-                        (start + row * stride).store((summed + row * width).load(breadth))
+                        (start + row * stride).store(
+                            (summed + (row * width + column)).load(breadth)
+                        )
 
         is_whole = kl.as_value(panel) < self.columns // width
         with kl.when(is_whole if has_ways else True):
             tile(width, place + panel * width if self.is_direct else sums, self.row_stride)
-        if has_ways and not is_zero(self.columns % width):
+        rest = self.columns % width
+        if has_ways and not is_zero(rest):
             with kl.when(~is_whole):
-                tile(self.narrow, sums, width)
+                with kl.when(rest > width // 2 if self.may_narrow else True):
+                    tile(self.narrow, sums, width)
+                if self.may_narrow:
+                    with kl.when(rest <= width // 2):
+                        for column in kl.loop(0, rest, self.lanes):
+                            tile(self.lanes, sums + column, width, column)
         if not self.is_direct:
             yield
-        elif not is_zero(self.columns % width):
+        elif not is_zero(rest):
             with kl.when(~is_whole):
                 yield
 

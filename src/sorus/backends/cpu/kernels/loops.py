@@ -91,7 +91,7 @@ class Nest:
 
         vector, self.along_row = min(
             reversed(choices),
-            key=lambda choice: self.cost(*choice, lanes, crossing(choice[0]) is not None),
+            key=lambda pair: self.cost(pair[0], pair[1], lanes, crossing(pair[0]) is not None),
             default=(single, False),
         )
         self.lanes = self.width(vector, lanes, bool(reduced))

@@ -1,20 +1,25 @@
 """Kernels with no arithmetic to speak of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
+from sorus.backends.cpu.kernels.contraction import CACHED_BYTES
 from sorus.backends.cpu.kernels.indexing import is_one, runs
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
+from sorus.ir.dtypes import DType
 from sorus.ir.graph import sizes_in
 from sorus.ir.primitive import Message
 from sorus.primitives.movement import bad_index
 from sorus.schedule.views import View
 
-_TASK_ELEMENTS = 4096
-_BLOCKS_AT_ONCE = 4
+_TASK_ELEMENTS, _TASK_COLUMNS = 4096, 256
+#: That share an index, if it selects one element of each.
+_FEWEST_BLOCKS, _MOST_BLOCKS = 4, 64
+#: So many indices are checked one by one.
+_FEW = 64
 
 
 def place_of(index: kl.Val, extent: kl.Index) -> kl.Val:
@@ -26,8 +31,19 @@ def checked_index(call: Invocation, index: kl.Val, axis: int, size: Dim) -> kl.V
     """An index as a place from 0 to `size`. The program stops if it is out of range."""
     extent, wide = call.size(size), kl.cast(index, kl.i64)
     place = place_of(index, extent)
-    call.fail_if((place < 0) | (place >= extent), *bad_index(wide, axis, size))
+    # Without its sign, a negative place is beyond any extent.
+    is_outside = kl.cast(place, kl.u64) >= kl.cast(kl.as_value(extent), kl.u64)
+    call.fail_if(is_outside, *bad_index(wide, axis, size))
     return place
+
+
+def _any_outside(indices: kl.Ptr, count: kl.Index, extent: kl.Index) -> kl.Val:
+    lanes = kl.target().lanes(kl.i64)
+    signs = kl.Var(kl.const(0, kl.i64, lanes))
+    for i, active in kl.vector_loop(0, count, lanes):
+        places = place_of((indices + i).load(lanes, active), extent)
+        signs.value |= kl.keep_first(places | (extent - 1 - places), active, 0)
+    return kl.any_lane(signs.value < 0)
 
 
 @dataclass(frozen=True)
@@ -45,8 +61,11 @@ class CheckIndices(Kernel):
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         table, indices = reads
         outer, extent, inner = table.shape
-        with kl.when(self.always or call.size(outer * inner) == 0):
-            for i in kl.loop(call.size(indices.size)):
+        count = call.size(indices.size)
+        scans = self.always and indices.strides[0] == 1 and dims.bounds(indices.size)[1] > _FEW
+        is_suspect = _any_outside(call.pointers[1], count, call.size(extent)) if scans else True
+        with kl.when(is_suspect if self.always else call.size(outer * inner) == 0):
+            for i in kl.loop(count):
                 index = call.pointers[1][i * call.size(indices.strides[0])]
                 checked_index(call, index, self.axis, extent)
 
@@ -70,7 +89,7 @@ class Gather(Kernel):
         rows = outer * count
         rows_per_task = kl.ceil_div(_TASK_ELEMENTS, inner)
 
-        if is_one(inner) and dims.typical(reads[0].shape[0]) >= 4 * _BLOCKS_AT_ONCE:
+        if is_one(inner) and dims.typical(reads[0].shape[0]) >= 4 * _FEWEST_BLOCKS:
             self._write_columns(call, *reads)
             return
 
@@ -92,20 +111,51 @@ class Gather(Kernel):
         """Where an index selects one element, several blocks share the work of checking it."""
         (table, indices, result), size = call.pointers, call.size
         outer, count, index_stride = size(view.shape[0]), size(chosen.size), size(chosen.strides[0])
-        outer_stride, stride = map(size, view.strides[:2])
-        total = kl.ceil_div(outer, _BLOCKS_AT_ONCE) * count
-        for task in call.tasks(kl.ceil_div(total, _TASK_ELEMENTS), outer * count * 2):
-            begin = task * _TASK_ELEMENTS
-            for group, first, last in runs(begin, kl.lesser(begin + _TASK_ELEMENTS, total), count):
-                # The last group repeats a block to make up its number.
-                own = (group * _BLOCKS_AT_ONCE + i for i in range(_BLOCKS_AT_ONCE))
-                blocks = [kl.lesser(block, outer - 1) for block in own]
-                pairs = [(table + i * outer_stride, result + i * count) for i in blocks]
-                for j in kl.loop(first, last):
-                    index = indices[j * index_stride]
-                    offset = checked_index(call, index, self.axis, view.shape[1]) * stride
-                    for source, target in pairs:
-                        target[j] = source[offset]
+        extent, outer_stride, stride = map(size, (view.shape[1], *view.strides[:2]))
+        fitting = CACHED_BYTES // 2 // kl.greater(extent * table.dtype.itemsize, 1)
+        together = kl.lesser(kl.greater(fitting, _FEWEST_BLOCKS), _MOST_BLOCKS)
+        total, lanes = kl.ceil_div(outer, together) * count, kl.target().lanes(table.dtype)
+        places = kl.stack(kl.i64, lanes)
+
+        def copy(group: kl.Index, j: kl.Index, active: kl.Index) -> None:
+            for i in kl.loop(lanes):
+                index = indices[(j + kl.lesser(i, active - 1)) * index_stride]
+                places[i] = checked_index(call, index, self.axis, view.shape[1])
+            for take in _ways_to_take(places, table.dtype, extent, stride):
+                for block in kl.loop(group * together, kl.lesser((group + 1) * together, outer)):
+                    vector, target = (
+                        take(table + block * outer_stride),
+                        result + (block * count + j),
+                    )
+                    with kl.when(active == lanes):
+                        target.store(vector)
+                    with kl.when(active != lanes):
+                        target.store(vector, active)
+
+        for task in call.tasks(kl.ceil_div(total, _TASK_COLUMNS), outer * count * 2):
+            begin = task * _TASK_COLUMNS
+            for group, first, last in runs(begin, kl.lesser(begin + _TASK_COLUMNS, total), count):
+                for j in kl.loop(first, last, lanes):
+                    copy(group, j, kl.lesser(last - j, lanes))
+
+
+def _ways_to_take(
+    places: kl.Ptr, dtype: DType, extent: kl.Index, stride: kl.Index
+) -> Iterator[Callable[[kl.Ptr], kl.Val]]:
+    """Branch over how to read a vector's `places` from a row. One load may hold them all, as it
+    does in upsampling."""
+    lanes = kl.target().lanes(dtype)
+    is_far: kl.Val | bool = True
+    if is_one(stride) and dtype.itemsize == 4:
+        wide = places.load(lanes)
+        start = kl.lesser(kl.fold_lanes(wide, kl.lesser), extent - lanes)
+        is_far = (start < 0) | kl.any_lane(wide - start >= lanes)
+        with kl.when(~is_far):
+            picks = kl.cast(wide - start, kl.i32)
+            yield lambda row: kl.permute((row + start).load(lanes), picks)
+    with kl.when(is_far):
+        offsets = [places[i] * stride for i in range(lanes)]
+        yield lambda row: kl.from_lanes([row[offset] for offset in offsets])
 
 
 @dataclass(frozen=True)
