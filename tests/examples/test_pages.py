@@ -11,6 +11,7 @@ from support.pages import run_examples
         "docs/extending.md",
         "docs/training.md",
         "docs/collectives.md",
+        "docs/parallel.md",
     ],
 )
 def test_the_examples_run(page):
