@@ -41,7 +41,8 @@ def test_the_planner_equals_exhaustive_search(seed):
     link = Link(10.0 ** -(3 + seed % 3), 10.0 ** (6 + seed % 4))
     cluster = dataclasses.replace(CLUSTER, within_host=link)
     planner = planner_for(small_graph(seed), 2 + seed % 2, cluster)
-    ledger, domains = planner._setting(planner.plan().mesh)
+    ledger = planner.plan().ledger
+    domains = planner._domains(ledger.costs.mesh)
     every = (Plan(ledger, list(x), 1) for x in itertools.product(*(x.options for x in domains)))
     possible = (
         x for x in every if all(seconds < math.inf for _, seconds in ledger.spent(x.chosen))

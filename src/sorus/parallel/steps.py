@@ -15,17 +15,21 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar, overload
 import numpy as np
 
 from sorus import loading
+from sorus import primitives as P
 from sorus.compiled import dispatch, variants
 from sorus.executable.interface import Form
 from sorus.executable.program import Program
 from sorus.ir.graph import Module
 from sorus.ir.printer import digest
 from sorus.ir.types import TensorType
-from sorus.mpi import world
+from sorus.mpi import agreement, world
 from sorus.native import llvm
 from sorus.parallel import measuring
 from sorus.parallel.arrays import DistributedArray, check_replicated
 from sorus.passes.buckets import merge_into_buckets
+from sorus.passes.overlap import typical_bytes
+from sorus.sharding.costs import Arrangement
+from sorus.sharding.placements import Mesh
 from sorus.sharding.plan import Plan
 from sorus.sharding.planner import Planner, too_little_memory
 from sorus.sharding.request import Request
@@ -168,12 +172,12 @@ class Step:
         """The planner estimates memory. Only the compiled programs tell whether a plan fits."""
         target, retries = float(limit), _RETRIES
         while True:
-            plan = planner.plan(target)
-            world.agree("the plan", _hash_of(plan))
+            plan = _common_plan(planner, target)
             own = plan.module_for(world.rank())
             merge_into_buckets(own, world.gather)
+            in_transit = _bytes_in_transit(own)
             program = loading.load_traced(own, self.threads)
-            needed = max(world.gather(_bytes_of(program)))
+            needed = max(world.gather(_bytes_of(program) + in_transit))
             if needed <= limit:
                 return plan, program
             if not target:
@@ -195,9 +199,27 @@ def _fits(x: Any, form: Form, type_: TensorType, is_written: bool) -> bool:
     return bool(x.dtype == type_.dtype and x.shape == type_.shape)
 
 
+def _common_plan(planner: Planner, limit: float) -> Plan:
+    """One rank searches, since processors that round differently could break a tie differently."""
+
+    def choices() -> tuple[Mesh, list[Arrangement]]:
+        plan = planner.plan(limit)
+        return plan.mesh, plan.chosen
+
+    plan = planner.plan_of(*agreement.from_first(choices))
+    world.agree("the plan", _hash_of(plan))
+    return plan
+
+
 def _hash_of(plan: Plan) -> str:
     choices = plan.mesh, plan.chosen, plan.ledger.staging.runners
     return hashlib.sha256(repr(choices).encode()).hexdigest()[:8]
+
+
+def _bytes_in_transit(module: Module) -> int:
+    """Outside the arena, MPI may copy what it reduces, and a message is copied until it leaves."""
+    nodes = (node for node in module.walk() if node.op in (P.all_reduce, P.send))
+    return max((typical_bytes(node.inputs[0]) for node in nodes), default=0)
 
 
 def _bytes_of(program: Program) -> int:

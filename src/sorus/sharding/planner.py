@@ -16,7 +16,7 @@ from sorus.primitives.sharding import rule_of
 from sorus.sharding.batches import Batch, batch_of, in_micro_batches
 from sorus.sharding.choosing import choose
 from sorus.sharding.cluster import Cluster
-from sorus.sharding.costs import Costs
+from sorus.sharding.costs import Arrangement, Costs
 from sorus.sharding.cutting import Cutter
 from sorus.sharding.domains import Domain, Inputs, domains_of
 from sorus.sharding.ledger import Ledger
@@ -58,7 +58,8 @@ class Planner:
         if self._micro_batches > 1:
             self._make_pipeline()
         self._offers = functools.cache(self._offers_for)
-        self._setting = functools.cache(self._setting_for)
+        self._domains = functools.cache(self._domains_on)
+        self._ledger = functools.cache(self._ledger_on)
 
     @_without_collection()
     def plan(self, limit: float = math.inf) -> Plan:
@@ -77,6 +78,9 @@ class Planner:
             best = min(best, plan, key=rank)
         return best
 
+    def plan_of(self, mesh: Mesh, chosen: list[Arrangement]) -> Plan:
+        return Plan(self._ledger(mesh), chosen, self._micro_batches)
+
     def _meshes(self) -> list[Mesh]:
         """A second axis is for what needs fast links, so it stays within a host."""
         request, devices = self._request, self._devices
@@ -86,20 +90,22 @@ class Planner:
         return [(devices,), *((devices // size, size) for size in inner if devices % size == 0)]
 
     def _plan_on(self, mesh: Mesh, limit: float) -> Plan:
-        ledger, domains = self._setting(mesh)
+        ledger, domains = self._ledger(mesh), self._domains(mesh)
         by_rows = self._batch.offers(self._outline, mesh[0]) if mesh[1:] and self._batch else None
         choice = choose(ledger, domains, limit - self._outline.constant_bytes, by_rows)
-        return Plan(ledger, choice.arrangements, self._micro_batches)
+        return self.plan_of(mesh, choice.arrangements)
 
-    def _setting_for(self, mesh: Mesh) -> tuple[Ledger, list[Domain]]:
+    def _ledger_on(self, mesh: Mesh) -> Ledger:
+        return Ledger(self._outline, self._staging, Costs(self._cluster, mesh))
+
+    def _domains_on(self, mesh: Mesh) -> list[Domain]:
         # An axis with one device splits nothing, whatever the hints say.
         hints = {
             position: tuple(x if size > 1 else ... for x, size in zip(hint, mesh, strict=True))
             for position, hint in self._inputs.hints.items()
         }
         offers = list(map(self._offers, mesh))
-        domains = domains_of(self._outline, offers, self._inputs._replace(hints=hints))
-        return Ledger(self._outline, self._staging, Costs(self._cluster, mesh)), domains
+        return domains_of(self._outline, offers, self._inputs._replace(hints=hints))
 
     def _offers_for(self, devices: int) -> Offers:
         return Offers(self._outline, devices, None if devices > 1 else ())
