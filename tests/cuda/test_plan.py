@@ -127,6 +127,18 @@ def test_a_callback_may_call_again_and_may_raise():
         entry(np.array([0]))
 
 
+def test_a_stash_keeps_its_start_as_it_grows():
+    def main(ops, x):
+        def append(ops, i, token):
+            shifted = ops.apply(P.add, x, flow.number(ops, i))
+            return ops.emit(P.stash, token, shifted, flow.number(ops, i * N), number=0)
+
+        (token,) = flow.for_(ops, 4, append, ops.scalar(0, f32))
+        return ops.emit(P.unstash, token, number=0, shape=(4, N), dtype=i64)
+
+    cuda.check(flow.module_of(main, VECTOR), {"n": 50}, {"n": 0})
+
+
 def test_each_draw_is_new_though_the_graph_is_not():
     lines = [f"%{name}: u64[] = nonce(counted={name < 'c'})".lower() for name in "abc"]
     entry = cuda.entry_of(program("", *lines, "return(%a, %b, %c)"))

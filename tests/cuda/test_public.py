@@ -11,6 +11,7 @@ import pytest
 from support import cuda
 from support.jit import assert_same, on_reference
 from support.onnx_models import model, node, normal
+from support.pages import run_examples
 
 import sorus
 from sorus import nn, optim
@@ -88,6 +89,10 @@ def test_training_matches_the_reference(kernels, make, x, mark):
     shortest = min((kernel for kernel in kernels if mark in kernel.text), key=lambda k: len(k.text))
     for architecture in cuda.ARCHITECTURES:
         cuda.check_cubin(shortest, architecture)
+
+
+def test_the_manual(kernels):
+    run_examples("docs/cuda.md")
 
 
 def test_jit_keeps_numpys_rules_for_arguments_and_results(kernels):

@@ -65,6 +65,11 @@ class DeviceArray(Resident):
             result[...] = self
             return result
 
+    def __getitem__(self, index: Any) -> Any:
+        if self.shape or not isinstance(index, tuple) or index:
+            raise InputError("outside a compiled function, index a DeviceArray's .numpy()")
+        return self.numpy()[()]
+
     def __setitem__(self, index: Any, values: Any) -> None:
         if index is not Ellipsis:
             raise InputError(

@@ -14,6 +14,7 @@ from sorus.executable.cuda import dlpack
 from sorus.executable.cuda.arrays import DeviceArray, bytes_of, sharing
 from sorus.executable.cuda.device import Device
 from sorus.executable.cuda.executor import Allocator, Execution, Loaded
+from sorus.executable.cuda.memory import Block
 from sorus.executable.cuda.plan import ALIGNMENT, Formulas, Plan, Region
 from sorus.executable.cuda.regions import Replayer
 from sorus.executable.image import Image
@@ -115,8 +116,11 @@ class CudaProgram:
             return True
         if any(type(inputs[i]) is np.ndarray and not inputs[i].flags.writeable for i in written):
             return False
+        # An array that has a block to itself can only meet itself.
+        has_twins = len(set(map(id, inputs))) < len(inputs)
+        suspects = [(i, x) for i, x in enumerate(inputs) if has_twins or not _is_private(x)]
         # Addresses are unified, so those of the host and of the device never meet.
-        extents = sorted((_address_of(x), x.nbytes, i) for i, x in enumerate(inputs) if x.size)
+        extents = sorted((_address_of(x), x.nbytes, i) for i, x in suspects if x.size)
         end = last = 0
         for start, nbytes, index in extents:
             if start < end and (index in written or last in written):
@@ -147,7 +151,8 @@ class CudaProgram:
             finally:
                 # After a failure too: what the program had written by then stays written.
                 for index in self.interface.overwritten:
-                    _copy_back(inputs[index], placed[index])
+                    if inputs[index] is not placed[index]:
+                        _copy_back(inputs[index], placed[index])
                 if any(map(_is_shared, inputs)):
                     device.wait()
 
@@ -184,6 +189,10 @@ def _is_shared(x: Any) -> bool:
     return type(x) is DeviceArray and x._memory.is_shared
 
 
+def _is_private(x: Any) -> bool:
+    return type(x) is DeviceArray and type(x._memory) is Block and not x._memory.is_shared
+
+
 def _address_of(x: Any) -> int:
     address: int = x._memory.address if type(x) is DeviceArray else x.ctypes.data
     return address
@@ -192,7 +201,7 @@ def _address_of(x: Any) -> int:
 def _copy_back(given: Any, placed: DeviceArray) -> None:
     if type(given) is np.ndarray:
         placed._device.download(bytes_of(given), placed._memory.address)
-    elif given is not placed:
+    else:
         given[...] = placed
 
 

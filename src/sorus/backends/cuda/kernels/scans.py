@@ -104,6 +104,7 @@ class Compact(Kernel):
     def write(self, code: Code, reads: Sequence[View], writes: Sequence[View]) -> None:
         span = flat_span(code, axes_of(reads[:2], [0]))
         tile = Tile(code, reads[:2], span)
-        place = code.let("place", f"{tile.load(1)} - 1")
+        # A mask of one element loads as a scalar, and a store needs a pointer for each value.
+        place = code.let("place", f"{tile.load(1)} - 1 + {span.index} * 0")
         is_kept = tile.mask(tile.load(0), f"({place} < {code.size(writes[0].size)})")
         values.store(code, f"{code.pointers[3]} + {place}", span.index, is_kept)
