@@ -17,6 +17,7 @@ from sorus.passes.collectives import simplify_collectives
 from sorus.passes.decompose import decompose
 from sorus.passes.fuse import fuse
 from sorus.passes.layout import assign_layouts
+from sorus.passes.narrow_products import narrow_products
 from sorus.passes.overlap import overlap
 from sorus.passes.recognize import recognize
 from sorus.passes.recurrences import batch_input_products
@@ -32,6 +33,8 @@ def _recognize(module: Module, budget: Budget, table: Table) -> None:
 
 def _decompose(module: Module, budget: Budget, table: Table) -> None:
     decompose(module, table.has_kernel)
+    if P.widening_matmul in table.rows:
+        narrow_products(module, budget)
     eliminate_common(module)
     eliminate_dead(module)
 

@@ -32,7 +32,7 @@ def test_gradients_with_unusual_phases():
 
 
 def test_filter_gradients_in_parts():
-    rows = [((3, 4, 900), (10, 4, 2), {"low": 1}), ((9, 40, 130), (40, 1, 2), {"groups": 40})]
+    rows = [((2, 4, 700), (10, 4, 2), {"low": 1}), ((8, 40, 130), (40, 1, 2), {"groups": 40})]
     module = cuda.check_cases(gradients(rows)[1::2])
     assert cuda.launches_of(module).count("parts") == 2
 

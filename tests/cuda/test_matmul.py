@@ -80,6 +80,21 @@ def test_sums_of_16_bit_floats_are_kept_in_float32():
     cuda.check_cases([Case("ones", P.Ops.matmul, [ones[:rows], ones.T.copy()]) for rows in (1, 17)])
 
 
+def test_operands_are_widened_by_the_product_itself():
+    def case(left, right, wide=f32):
+        def function(ops, a, b, bias):
+            b = ops.swap_last_axes(ops.cast(b, wide))
+            return ops.apply(P.add, ops.matmul(ops.cast(a, wide), b), ops.cast(bias, wide))
+
+        shapes = (left, 20, 40), (right, 9, 40), (right, 9)
+        return Case(f"{left} {right}", function, [tensor(*s, dtype=dtype) for dtype, *s in shapes])
+
+    fused = cuda.check_cases([case(bf16, bf16), case(f16, f16)])
+    assert cuda.launches_of(fused) == ["widening_matmul+cast+add"] * 2
+    alike = cuda.check_cases([case(bf16, f16), case(bf16, f32), case(f16, f16, f64)])
+    assert "widening_matmul" not in "".join(cuda.launches_of(alike))
+
+
 def codes(shape, dtype, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape).astype(dtype)
 

@@ -15,6 +15,7 @@ from sorus import primitives as P
 from sorus.ir import dims
 from sorus.ir.core import literal_of
 from sorus.ir.dims import Shape
+from sorus.ir.dtypes import accumulator
 from sorus.ir.graph import Graph, Module, Node, Value, merge_origins
 from sorus.ir.primitive import Fusion
 from sorus.passes.ordering import advance, delay_reshapes
@@ -122,16 +123,20 @@ def _widen_at_reader(
 ) -> None:
     """Bytes that pass from one group to another on their way to be floats, as a quantized residual
     does, should cross as bytes. So their cast and its scaling move to the group that reads them."""
-    if first.op is not P.cast or first.inputs[0].dtype not in BYTES:
+    if first.op is not P.cast:
         return
-    source, chain = group_of[first], [first]
+    source, chain, narrow = group_of[first], [first], first.inputs[0].dtype
+    # Nor is a 16-bit bias worth a kernel of its own.
+    is_lone_half = source.nodes == chain and narrow != accumulator(narrow) == first.output.dtype
+    if narrow not in BYTES and not is_lone_half:
+        return
     while len(users := list(chain[-1].output.users)) == 1 and isinstance(users[0], Node):
         reader, group = users[0], group_of.get(users[0])
         if group is None or reader.op.fusion is not Fusion.ELEMENTWISE:
             return
         if group is not source:
             fits = len(group.nodes) + len(chain) <= _MAX_GROUP
-            if fits and group.loops.domain == first.output.shape:
+            if fits and (is_lone_half or group.loops.domain == first.output.shape):
                 source.nodes = [node for node in source.nodes if node not in chain]
                 group.nodes = sorted(group.nodes + chain, key=position.__getitem__)
                 group_of.update(dict.fromkeys(chain, group))

@@ -15,7 +15,7 @@ from sorus.primitives.collectives import (
     swap_blocks,
     wait,
 )
-from sorus.primitives.contraction import matmul
+from sorus.primitives.contraction import matmul, widening_matmul
 from sorus.primitives.control import assert_, call, for_, fused, host, if_, while_
 from sorus.primitives.convolution import conv, conv_filters, conv_transpose
 from sorus.primitives.draws import box_muller, nonce, threefry
@@ -216,5 +216,6 @@ __all__ = [
     "weight_only_matmul",
     "where",
     "while_",
+    "widening_matmul",
     "xor",
 ]

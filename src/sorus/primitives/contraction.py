@@ -9,7 +9,7 @@ import numpy as np
 
 from sorus.ir import dims
 from sorus.ir.dims import Shape
-from sorus.ir.dtypes import NUMBERS
+from sorus.ir.dtypes import FLOATS, NUMBERS, accumulator
 from sorus.ir.graph import Value
 from sorus.ir.primitive import Checks, Fusion, Primitive, Sample, Sharding, describe
 from sorus.ir.types import TensorType
@@ -64,4 +64,23 @@ matmul = Primitive(
         Sample([(2, 1, 5, 4), (3, 4, 7)]),
         Sample([(4, 0), (0, 4)]),
     ],
+)
+
+
+def _widened_first(ops: Ops, *operands: Value) -> Value:
+    return ops.emit(matmul, *(ops.cast(x, accumulator(x.dtype)) for x in operands))
+
+
+#: `matmul`, with sums that are not rounded to the operands' 16 bits.
+widening_matmul = Primitive(
+    "widening_matmul",
+    ("a", "b"),
+    lambda checks, a, b: TensorType(accumulator(a.dtype), product_shape(checks, a.shape, b.shape)),
+    lambda a, b: np.matmul(widened(a), widened(b)),
+    dtypes=FLOATS,
+    fusion=Fusion.ANCHOR,
+    decompose=_widened_first,
+    sharding=matmul.sharding,
+    flops=matmul.flops,
+    samples=[Sample([(2, 5, 21), (21, 7)])],
 )

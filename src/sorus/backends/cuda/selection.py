@@ -30,6 +30,7 @@ _COPYING = LayoutRule(_ANY_STRIDES, _IMAGES)
 
 KERNELS: dict[Primitive, list[Row]] = {
     P.matmul: [Row(ALL, STRIDED, matmul.launch_matmul)],
+    P.widening_matmul: [Row(ALL, STRIDED, matmul.launch_matmul)],
     P.integer_matmul: [Row(ALL, STRIDED, matmul.launch_matmul)],
     P.weight_only_matmul: [Row(ALL, STRIDED, matmul.launch_weight_only)],
     P.conv: [

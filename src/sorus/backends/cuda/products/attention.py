@@ -32,13 +32,15 @@ _FORWARD = {
     4: [Blocking(64, 32, 64, 8, 2), Blocking(32, 32, 128, 8, 2)],
     8: [Blocking(32, 16, 64, 4, 1)],
 }
-_BACKWARD = {
+_BY_QUERY = {
     2: [Blocking(64, 64, 64, 4, 2), Blocking(64, 32, 128, 4, 2)],
     4: [Blocking(32, 32, 64, 8, 2)],
     8: [Blocking(16, 16, 32, 4, 1)],
 }
 
 
+#: It holds two sums, which leave room for fewer scores.
+_BY_KEY = _BY_QUERY | {2: [Blocking(128, 32, 64, 8, 3), Blocking(64, 32, 128, 4, 2)]}
 _Q, _K, _V = (QUERIES, FEATURES), (KEYS, FEATURES), (KEYS, VALUES)
 _RESULT, _BIAS = (QUERIES, VALUES), (QUERIES, KEYS)
 
@@ -62,9 +64,9 @@ def launch_gradient(lowering: CudaLowering, node: Node, *inputs: View) -> list[V
     each = TensorType(accumulator(q.dtype), q.shape[:KEYS])
     statistics = [lowering.fresh(each).extended(q.shape[KEYS:]) for _ in range(STATISTICS)]
     settings = lowering.tf32 and q.dtype == f32, len(reads) > 4
-    first = QueryGradient(_blocking(_BACKWARD, q, reads[4:], QUERIES), *settings, **node.attrs)
+    first = QueryGradient(_blocking(_BY_QUERY, q, reads[4:], QUERIES), *settings, **node.attrs)
     lowering.launch(name, first, reads, [by_q, *statistics])
-    second = KeyGradient(_blocking(_BACKWARD, q, reads[4:], KEYS), *settings, **node.attrs)
+    second = KeyGradient(_blocking(_BY_KEY, q, reads[4:], KEYS), *settings, **node.attrs)
     lowering.launch(name, second, [*reads, *statistics], [by_k, by_v], flops=flops_of(node))
     return results
 

@@ -14,7 +14,7 @@ from sorus.backends.cuda.products.kernel import Product, Roles, Tiling, sum_dtyp
 from sorus.backends.lowering import Epilogue
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
-from sorus.ir.dtypes import INTEGERS, DType, f32
+from sorus.ir.dtypes import INTEGERS, f32
 from sorus.ir.types import TensorType
 from sorus.schedule.formula import Formula, Term
 from sorus.schedule.views import View
@@ -68,8 +68,8 @@ def launch_product(
         for views in (epilogue.operands, epilogue.results)
     )
     epilogue = epilogue._replace(operands=operands, results=results)
-    tf32 = lowering.tf32 and dtype == f32
-    roles, tiles, parts = _form(a, b, _roles(a, b, [axis + 1 for axis in summed]), dtype, tf32)
+    tf32 = lowering.tf32 and a.views[0].dtype == f32
+    roles, tiles, parts = _form(a, b, _roles(a, b, [axis + 1 for axis in summed]), tf32)
     a, b = (x.mapped(lambda view: view.broadcast((parts, *shape))) for x in (a, b))
     border = Border(2 if b.places else 1 if a.places else 0, 0, a.places, a.sizes)
     parameters = len(a.views) - 1, len(b.views) - 1
@@ -103,15 +103,13 @@ def _roles(a: Operand, b: Operand, summed: Sequence[int]) -> Roles:
     )
 
 
-def _form(
-    a: Operand, b: Operand, roles: Roles, dtype: DType, tf32: bool
-) -> tuple[Roles, Tiling, Dim]:
+def _form(a: Operand, b: Operand, roles: Roles, tf32: bool) -> tuple[Roles, Tiling, Dim]:
     """The roles that the axes take in the kernel, its tiling, and the parts of the depth."""
 
     def sizes(roles: Roles) -> tiling.Sizes:
         return tiling.Sizes(*(dims.product(a.views[0].shape[i] for i in axes) for axes in roles))
 
-    batch, rows, columns, depth = roles
+    dtype, (batch, rows, columns, depth) = a.views[0].dtype, roles
     is_narrow = min(dims.bounds(size)[1] for size in sizes(roles)[1:3]) <= _FEW
     along_depth = False
     if is_narrow and (a.is_contiguous(batch) or b.is_contiguous(batch)):
@@ -121,7 +119,8 @@ def _form(
     elif not columns:
         roles, along_depth = Roles(batch, columns, rows, depth), a.is_contiguous(depth)
     elif dtype not in INTEGERS or len(b.views) > 1:
-        return roles, *tiling.for_dot(tiling.unit_for(dtype, tf32, len(b.views) > 1), sizes(roles))
+        unit = tiling.unit_for(dtype, tf32, len(b.views) > 1)
+        return roles, *tiling.for_dot(unit, sizes(roles))
     return roles, *tiling.for_lanes(sizes(roles), along_depth)
 
 

@@ -52,10 +52,10 @@ _BYTES = _unit(1, 1024, (128, 64, 64, 8, 3), (64, 64, 64, 4, 3), (32, 32, 64, 4,
 _DOUBLE = _unit(8, 64, (64, 64, 16, 4, 2), (32, 32, 16, 4, 2))
 
 
-def unit_for(result: DType, tf32: bool, has_codes: bool) -> Unit:
-    if result in INTEGERS:
+def unit_for(dtype: DType, tf32: bool, has_codes: bool) -> Unit:
+    if dtype in INTEGERS:
         return _BYTES
-    unit = _TF32 if tf32 else {2: _HALF, 4: _SINGLE, 8: _DOUBLE}[result.itemsize]
+    unit = _TF32 if tf32 else {2: _HALF, 4: _SINGLE, 8: _DOUBLE}[dtype.itemsize]
     # Codes are widened in registers, which the largest tile has none to spare for.
     return unit._replace(tilings=unit.tilings[1:]) if has_codes else unit
 
