@@ -1,14 +1,19 @@
+import bisect
 import collections
 import itertools
+import random
+from unittest import mock
 
 import numpy as np
 import pytest
-from support.plans import checked_plan, nodes_of, planner_for, traced
+from support.plans import check_plan, checked_plan, nodes_of, planner_for, traced, unsplit
 
 import sorus
 from sorus import nn, optim
 from sorus import primitives as P
+from sorus.sharding.cutting import Cutter
 from sorus.sharding.schedule import tasks_of, timeline
+from sorus.sharding.stages import Segment
 
 RNG = np.random.default_rng(0)
 
@@ -104,6 +109,31 @@ def test_a_recurrence_whose_batch_is_the_second_axis():
     args = p, optim.SGD(p, lr=0.1), RNG.normal(size=(40, 6, 4))
     plan = checked_plan(step_of(loss), args, 2, stages=2, micro_batches=3)
     assert nodes_of(plan, P.for_) or nodes_of(plan, P.for_, 1)
+
+
+def check_random_cuts_and_choices(function, args, seed):
+    chance, (module, inputs) = random.Random(seed), traced(function, *args)
+    expected = unsplit(module, inputs)
+
+    def anywhere(cutter, stages, devices):
+        count = len(cutter._works)
+        cuts = sorted(chance.sample(range(1, count), 2 * stages - 1))
+        order = [*((s, False) for s in range(stages)), *((s, True) for s in range(stages)[::-1])]
+        return {x: Segment(*order[bisect.bisect(cuts, i)]) for i, x in enumerate(cutter._works)}
+
+    distributed = [i for i, x in enumerate(inputs) if x.ndim and chance.random() < 0.8]
+    with mock.patch.object(Cutter, "balanced", anywhere):
+        planner = planner_for(module, 6, distributed=distributed, stages=3, micro_batches=2)
+    chosen = [chance.choice(domain.options) for domain in planner._domains((2,))]
+    check_plan(planner.plan_of((2,), chosen), inputs, *expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_cuts_give_the_same_result(seed):
+    model = layers(4, 6, 2)
+    scale = optim.LossScale() if seed % 2 else None
+    args = model, optim.Adam(model, loss_scale=scale, max_grad_norm=0.1), RNG.normal(size=(6, 4))
+    check_random_cuts_and_choices(step_of(regression), args, seed)
 
 
 def test_micro_batches_save_memory():

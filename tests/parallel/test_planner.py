@@ -77,7 +77,9 @@ def stored(plan, name):
 def test_many_rows_share_the_data_and_the_optimizer():
     plan = checked_plan(*perceptron(512, 8), 2)
     assert set(plan.weight_products(0)) == {"data"}
-    assert len(nodes_of(plan, P.reduce_scatter)) == len(nodes_of(plan, P.all_gather)) == 2
+    gathered = [node.output.shape for node in nodes_of(plan, P.all_gather) if node.output.rank == 2]
+    assert gathered == [(8, 16), (16, 8)]
+    assert len(nodes_of(plan, P.reduce_scatter)) == 2
 
 
 def test_plain_arrays_stay_whole():
