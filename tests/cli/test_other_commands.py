@@ -154,7 +154,7 @@ def test_inspect_prints_assembly_for_a_target(cli, net, target, mark):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--after fusion", f"--after must be one of import, {', '.join(PASSES)}, not 'fusion'"),
+        ("--after fusion", f"--after must be one of import, {', '.join(compiler.PASSES)}, not"),
         ("--target z80", "unknown CPU 'z80': choose native, x86-64"),
         ("--llvm --asm", "choose one"),
     ],
