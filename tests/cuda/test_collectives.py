@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import cuda, fake_cuda, toolchains
+from support import cuda, fake_cuda
 from support.fake_nccl import Nccl
 from support.ir import assert_same, build, random_array, tensor
 from support.ranks import on_threads
@@ -15,7 +15,7 @@ from sorus import primitives as P
 from sorus.backends import reference
 from sorus.compiled import variants
 from sorus.errors import UnsupportedError
-from sorus.executable.cuda import nccl, transfers
+from sorus.executable.cuda import devices, nccl, transfers
 from sorus.executable.interface import Form
 from sorus.ir.dtypes import bf16, f32
 from sorus.primitives.collectives import PEERS
@@ -63,13 +63,11 @@ def check_rank(rank):
 
 
 def test_in_the_interpreter(monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setattr(devices, "_opened", {(i, False): cuda.StrictDevice(i) for i in ALL})
     on_threads(3, check_rank)
 
 
-@pytest.mark.skipif(cuda.ON_GPU, reason="a process has only one libcuda")
 def test_through_nccl(monkeypatch):
-    toolchains.require("cc")
     with fake_cuda.installed(gpus=3) as driver:
         fake = Nccl(driver)
         monkeypatch.setattr(nccl, "_open", fake.library)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import cuda, fake_cuda, toolchains
+from support import cuda, fake_cuda
 from support.ir import program
 from support.onnx_models import normal, single
 
@@ -19,12 +19,9 @@ from sorus import loading
 from sorus.errors import ExecutionError, InputError, UnsupportedError
 from sorus.executable.cuda import cubins, devices, driver, regions
 
-pytestmark = pytest.mark.skipif(cuda.ON_GPU, reason="a process has only one libcuda")
-
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
-    toolchains.require("cc")
     monkeypatch.setenv("SORUS_CACHE_DIR", str(tmp_path))
 
 

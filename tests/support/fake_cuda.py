@@ -8,6 +8,7 @@ wrong result. Kernels run in Triton's interpreter.
 import collections
 import contextlib
 import ctypes
+import ctypes.util
 import functools
 import itertools
 import json
@@ -21,9 +22,11 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from sorus.executable.cuda import cubins, devices
 from sorus.executable.cuda.plan import Kernel
+from support import toolchains
 
 _SHIM = """
 static void *(*find)(const char *);
@@ -88,6 +91,9 @@ _callbacks[b"cuGetErrorString"] = _error_string
 
 @functools.cache
 def _install():
+    if ctypes.util.find_library("cuda"):
+        pytest.skip("this machine has a real libcuda, and a process can load only one")
+    toolchains.require("cc")
     with tempfile.TemporaryDirectory() as folder:
         path = pathlib.Path(folder, "libcuda.so.1")
         command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", path, "-xc", "-"]

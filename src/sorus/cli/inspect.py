@@ -78,6 +78,7 @@ def _write_page(
     from sorus.cli.workload import load_workload
     from sorus.diagnostics.report.contents import contents
     from sorus.diagnostics.report.page import page
+    from sorus.executable.program import Program
     from sorus.files import check_folder, replacing
     from sorus.frontends.models import import_model
     from sorus.frontends.source import ModelSource
@@ -87,6 +88,7 @@ def _write_page(
         raise InputError(f"the page's name must end in .html, and {str(path)!r} doesn't")
     check_folder(path)
     program, inputs, *_ = load_workload(model, files, shapes, threads, "cpu")
+    assert isinstance(program, Program)
     with ModelSource(model) as source, progress(animated=False) as stage:
         shown = contents(Path(model).name, import_model(source), program, inputs, stage)
     with replacing(path) as file:

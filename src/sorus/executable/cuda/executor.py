@@ -69,7 +69,7 @@ class Execution:
         self._allocate, self._callbacks, self._profile = allocate, callbacks, profile
         self._outputs: dict[int, DeviceArray] = {}
         self._stashes: dict[int, Block] = {}
-        #: The ends of the collectives that are in flight, by ticket. None is, across a `Call`.
+        #: The ends of the collectives that are in flight, by ticket. No `Call` finds any.
         self._marks: dict[int, object] = {}
         self._has_transferred = False
         #: A list, since calls nest deeper than Python's may.
