@@ -23,7 +23,7 @@ lint: install-test
 	$(TEST)/bin/ruff check .
 	$(TEST)/bin/ruff format --check .
 	$(TEST)/bin/mypy --strict src
-	$(TEST)/bin/lint-imports --no-logo
+	$(TEST)/bin/lint-imports --no-logo --no-cache
 
 pytest: install-test
 	$(TEST)/bin/pytest -n 2 --dist worksteal --durations 10
