@@ -50,6 +50,15 @@ def test_planes_that_are_only_mixed_are_not_transposed():
     check_cases([*cases, conv_case((2, 16, 11, 9), (24, 16, 1, 1), {"stride": 2})])
 
 
+def test_planes_from_short_sums_and_planes_that_waste_lanes():
+    rows = [
+        ((2, 1, 333), (21, 1, 10), {"stride": 5, "low": 3}),
+        (("n", 3, 16, 16), (32, 3, 3, 3), {"stride": 2, "low": 1}),
+        ((1, 256, 1, 17), (256, 256, 1, 1), {}),
+    ]
+    check_cases([conv_case(*row) for row in rows], {"n": 0}, {"n": 2})
+
+
 def test_arguments_that_go_on_in_blocks():
     def function(ops, x):
         spread = convolve(ops, x, (16, 1, 3, 3), groups=16, stride=2, low=1)

@@ -100,7 +100,7 @@ def launch_conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, 
     grouped = w.split(0, groups, w.shape[0] // groups)
     is_planar = _may_keep_planes(node) and planes.has_channels_apart(x)
     is_wasteful = is_dense(node) and planes.wastes_lanes(lowering, x, epilogue.results[0])
-    if is_planar and planes.are_planes(epilogue) and not is_wasteful:
+    if (is_planar or _is_shallow(node, x)) and planes.are_planes(epilogue) and not is_wasteful:
         summing = _sum_along_rows if is_depthwise(node) else planes.mix
         summing(lowering, epilogue, windows(lowering, node, x, counts), grouped)
         return
@@ -116,6 +116,13 @@ def launch_conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, 
         else:
             patches = windows(lowering, node, x, counts, layout=layout if is_planar else None)
         _summing(node)(lowering, epilogue, patches, grouped)
+
+
+def _is_shallow(node: Node, x: View) -> bool:
+    """Whether copying the windows costs less than transposing the results."""
+    filters, *depth = map(dims.typical, node.inputs[1].shape)
+    is_plain = has_few_channels(node) and x.dtype == node.output.dtype == f32 and not x.blocks
+    return is_plain and not has_few_filters(node) and math.prod(depth) <= filters
 
 
 def _skips_lines(node: Node, x: View) -> bool:

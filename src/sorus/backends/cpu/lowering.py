@@ -26,6 +26,8 @@ from sorus.schedule.views import View
 
 #: Steps of up to this many bytes through a matrix are prefetched, and spread over a cache's sets.
 _NEAR_BYTES = 256
+#: A panel of so few rows, each that long, is read as fast where it lies.
+_FEW_RUNS = 32
 #: So many rows repay the packing of any panel.
 _MANY_ROWS = 12 * ROWS
 
@@ -109,6 +111,8 @@ class CpuLowering(KernelLowering):
         is_spread = b.strides[-2] != width and typical_bytes > CACHED_BYTES // 2
         may_be_many = dims.typical(rows) >= _MANY_ROWS or times != 1
         is_cheap = is_cheap_to_stride(b, -2) and not (is_spread and may_be_many)
+        is_squat = dims.bounds(depth)[1] <= _FEW_RUNS and width * b.dtype.itemsize >= _NEAR_BYTES
+        is_cheap = is_cheap or (is_squat and not may_be_many)
         # The caller's memory may not be aligned, and a loop packs it just once.
         is_fixed_in_loop = self.is_in_loop and b.buffer.home is Home.CALLER and not b.symbols
         is_reread = is_fixed_in_loop and typical_bytes <= CACHED_BYTES

@@ -40,14 +40,16 @@ def wastes_lanes(lowering: CpuLowering, x: View, result: View) -> bool:
 
 
 def mix(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:
-    """From planes to planes, a window of one place is a matrix product with nothing to transpose.
-    Takes N, C, places..., window... and groups, filters, channels, window..."""
-    (count, _, *sizes), (groups, filters, channels) = epilogue.results[0].shape, w.shape[:3]
-    shape = count, groups, filters, dims.product(sizes)
-    a = lowering.reshaped(w, w.shape[:3]).broadcast((count, *w.shape[:3]))
-    b = lowering.reshaped(patches, (count, groups, channels, shape[-1]))
+    """From planes to planes, as a matrix product with nothing to transpose. A window of several
+    places is copied. Takes N, C, places..., window... and groups, filters, channels, window..."""
+    (count, _, *sizes), (groups, filters) = epilogue.results[0].shape, w.shape[:2]
+    shape, depth = (count, groups, filters, dims.product(sizes)), dims.product(w.shape[2:])
+    a = lowering.reshaped(w, (groups, filters, depth)).broadcast((*shape[:3], depth))
+    places, window = range(2, 2 + len(sizes)), range(2 + len(sizes), patches.rank)
+    patches = patches.transposed([0, 1, *window, *places])
+    b = lowering.reshaped(patches, (count, groups, depth, shape[-1]))
     product = Product(a, b, 2, lambda view: lowering.reshaped(view, shape))
-    flops = 2 * dims.product(shape) * channels
+    flops = 2 * dims.product(shape) * depth
     contract(lowering, flops, epilogue, product, [lowering.panels(b, 2, filters)])
 
 

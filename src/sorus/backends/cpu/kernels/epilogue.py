@@ -32,7 +32,8 @@ class TileEpilogue:
         self.columns = call.size(columns)
         # Two registers at a time hide latency, where they divide the columns and fit a block.
         pair = 2 * lanes
-        self.lanes = pair if width % pair == columns % pair == CHANNEL_BLOCK % pair == 0 else lanes
+        fits = CHANNEL_BLOCK % pair == 0 or not any(view.blocks for view in self.views)
+        self.lanes = pair if fits and width % pair == columns % pair == 0 else lanes
 
     def apply(
         self,

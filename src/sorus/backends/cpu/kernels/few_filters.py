@@ -1,6 +1,6 @@
 """Convolution with too few filters to fill a vector. Vectors run along the image's rows instead."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sorus import kernel as kl
@@ -9,6 +9,7 @@ from sorus.backends.cpu.kernels.epilogue import TileEpilogue
 from sorus.backends.cpu.kernels.indexing import (
     Span,
     count_of,
+    is_one,
     is_zero,
     located,
     nest,
@@ -97,16 +98,12 @@ class _Tile:
         self, image: kl.Ptr, weights: kl.Ptr, first: kl.Index, counts: Sequence[kl.Index | None]
     ) -> None:
         """From the column `first` on, a vector for each count of lanes."""
-        lanes, length = self.lanes, self.inner.size
+        lanes = self.lanes
         zero = kl.const(0, image.dtype, lanes)
         totals = [[kl.Var(zero) for _ in range(self.filters)] for _ in counts]
-        is_short = isinstance(length, int) and length <= _MOST_UNROLLED
         for starts in nest([image + scaled(first, self.step), weights], self.outer):
-            for k in range(length) if isinstance(length, int) and is_short else kl.loop(length):
-                inputs, taps = self.inner.moved(starts, k)
-                places = [inputs + scaled(i * lanes, self.step) for i in range(len(counts))]
-                pairs = zip(places, counts, strict=True)
-                vectors = [place.load(lanes, count, self.step) for place, count in pairs]
+            for k, vectors in self._inputs(starts[0], counts):
+                taps = starts[1] + scaled(k, self.inner.strides[1])
                 for index in range(self.filters):
                     factor = kl.splat(taps[scaled(index, self.next_filter)], lanes)
                     for vector, row in zip(vectors, totals, strict=True):
@@ -115,3 +112,27 @@ class _Tile:
         for i, row in enumerate(totals):
             for index, total in enumerate(row):
                 (self.sums + (first + (index * self.width + i * lanes))).store(total.value)
+
+    def _inputs(
+        self, start: kl.Ptr, counts: Sequence[kl.Index | None]
+    ) -> Iterator[tuple[kl.Index, list[kl.Val]]]:
+        """Loop over a run of taps, with the vectors that each multiplies."""
+        lanes, length, tap_step = self.lanes, self.inner.size, self.inner.strides[0]
+
+        def load(k: kl.Index, times: int, stride: kl.Index) -> list[kl.Val]:
+            first = start + scaled(k, tap_step)
+            places = (first + scaled(i * lanes, self.step) for i in range(len(counts)))
+            sizes = (None if count is None else times * count for count in counts)
+            return [p.load(times * lanes, n, stride) for p, n in zip(places, sizes, strict=True)]
+
+        if not isinstance(length, int) or length > _MOST_UNROLLED:
+            yield from ((k, load(k, 1, self.step)) for k in kl.loop(length))
+            return
+        # With a stride of 2, neighbouring taps take the even and the odd lanes of the same loads.
+        shares = isinstance(self.step, int) and self.step == 2 and is_one(tap_step)
+        paired = length // 2 * 2 if shares else 0
+        for k in range(0, paired, 2):
+            both = load(k, 2, 1)
+            for odd in 0, 1:
+                yield k + odd, [kl.shuffle(x, x, range(odd, 2 * lanes, 2)) for x in both]
+        yield from ((k, load(k, 1, self.step)) for k in range(paired, length))

@@ -130,6 +130,8 @@ class Nest:
             return lanes
         if not isinstance(axis.size, int):
             return 2 * lanes if reduces else lanes
+        if reduces and self.along_row and 0 < axis.size <= lanes // 2:
+            return 1 << (axis.size - 1).bit_length()  # Fewer lanes take fewer steps to fold.
         most = (4 if reduces else 2) // (2 if self.formula.cost > 32 else 1)
         widths = [lanes * count for count in (4, 2) if count <= most]
         return next((w for w in widths if axis.size % w == 0 or axis.size > 8 * w), lanes)

@@ -1,5 +1,6 @@
 """Kernels with no arithmetic to speak of."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -112,7 +113,7 @@ class Gather(Kernel):
         (table, indices, result), size = call.pointers, call.size
         outer, count, index_stride = size(view.shape[0]), size(chosen.size), size(chosen.strides[0])
         extent, outer_stride, stride = map(size, (view.shape[1], *view.strides[:2]))
-        fitting = CACHED_BYTES // 2 // kl.greater(extent * table.dtype.itemsize, 1)
+        fitting = CACHED_BYTES // kl.greater(extent * table.dtype.itemsize, 1)
         together = kl.lesser(kl.greater(fitting, _FEWEST_BLOCKS), _MOST_BLOCKS)
         total, lanes = kl.ceil_div(outer, together) * count, kl.target().lanes(table.dtype)
         places = kl.stack(kl.i64, lanes)
@@ -147,11 +148,11 @@ def _ways_to_take(
     lanes = kl.target().lanes(dtype)
     is_far: kl.Val | bool = True
     if is_one(stride) and dtype.itemsize == 4:
-        wide = places.load(lanes)
-        start = kl.lesser(kl.fold_lanes(wide, kl.lesser), extent - lanes)
-        is_far = (start < 0) | kl.any_lane(wide - start >= lanes)
+        each = [places[i] for i in range(lanes)]
+        start = functools.reduce(kl.lesser, each, kl.as_value(extent - lanes))
+        is_far = (start < 0) | (functools.reduce(kl.greater, each) - start >= lanes)
         with kl.when(~is_far):
-            picks = kl.cast(wide - start, kl.i32)
+            picks = kl.cast(places.load(lanes) - start, kl.i32)
             yield lambda row: kl.permute((row + start).load(lanes), picks)
     with kl.when(is_far):
         offsets = [places[i] * stride for i in range(lanes)]

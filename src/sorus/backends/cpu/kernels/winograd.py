@@ -105,14 +105,16 @@ class Tiling(NamedTuple):
         channels: tuple[kl.Index, int],
         points: kl.Ptr,
         width: int = CHANNEL_BLOCK,
+        only: kl.Index | None = None,
     ) -> None:
         """Write (points, channels / width, block, width) for ranges of tiles and channels, each
-        given by its start and its length."""
+        given by its start and its length. With `only`, do just that block of those channels."""
         view, pointer = image
         height, length = map(call.size, view.shape[1:3])
         strides = [*map(call.size, view.strides[:2]), CHANNEL_BLOCK]
         above, before = map(call.size, self.low) if side == SIDE else (0, 0)
-        for channel in kl.loop(0, channels[1], CHANNEL_BLOCK):
+        every = kl.loop(0, channels[1], CHANNEL_BLOCK)
+        for channel in every if only is None else [only * CHANNEL_BLOCK]:
             plane = pointer + column_offset(call, view, channels[0] + channel)
             panel = points + (channel // width * self.block * width + channel % width)
             for tile in kl.loop(tiles[1]):
@@ -163,13 +165,14 @@ class TransformImages(Kernel):
     def write(self, call: Invocation, reads: Sequence[View], writes: Sequence[View]) -> None:
         (x,), (source, result), tiling = reads, call.pointers, self.tiling
         tiles, channels = call.size(tiling.tiles), _fixed(x.shape[-1])
-        cycles = tiles * (channels // CHANNEL_BLOCK) * TRANSFORM_CYCLES
-        for block in call.tasks(call.size(tiling.blocks), cycles):
+        counts = [call.size(tiling.blocks), channels // CHANNEL_BLOCK]
+        for task in call.tasks(math.prod(counts), tiles * counts[1] * TRANSFORM_CYCLES):
+            block, only = unravel(task, counts)
             first = block * tiling.block
             own = first, kl.lesser(tiles - first, tiling.block)
             points = result + block * _fixed(writes[0].shape[1])
             run = _run_length(channels, points.dtype)
-            tiling.transform(call, SIDE, (x, source), own, (0, channels), points, run)
+            tiling.transform(call, SIDE, (x, source), own, (0, channels), points, run, only)
 
 
 class RawFilters(NamedTuple):
