@@ -2,7 +2,7 @@
 
 import pytest
 from support.cpu import Case, check, check_cases, launches_of
-from support.ir import build, tensor
+from support.ir import build, summing_with_the_index, tensor
 from support.windows import convolve
 
 from sorus import primitives as P
@@ -62,3 +62,7 @@ def test_a_normalization_with_several_results(at_any_size, channels):
 
     assert launches_of(module()).count("parts") == 3
     check(module(), {"n": 1}, {"n": 9})
+
+
+def test_parts_that_read_a_loops_index_stay_in_the_loop():
+    check(summing_with_the_index(1 << 19))

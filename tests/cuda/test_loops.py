@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.cpu import Case, reversed_in_memory
 from support.cuda import check, check_cases, check_compiles, launches_of, plan_of
-from support.ir import build, tensor
+from support.ir import build, summing_with_the_index, tensor
 
 import sorus
 from sorus import extend
@@ -126,6 +126,10 @@ def test_few_long_rows_are_shared_among_programs(function, types, stages):
     many = 21000 // dims.typical(dims.product(types[0].shape[1:]))
     check(module, *({"n": n, "m": 33} for n in ([many, 1, 0] if module.input_symbols else [0])))
     assert launches_of(module).count("parts") == stages
+
+
+def test_parts_that_read_a_loops_index_stay_in_the_loop():
+    check(summing_with_the_index(20000))
 
 
 def test_offsets_beyond_32_bits():

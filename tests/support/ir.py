@@ -43,6 +43,20 @@ def program(params, *lines):
     return parse("\n".join([f"main({named}) -> ({outputs}) {{", *lines, "}"]))
 
 
+def summing_with_the_index(length):
+    """A loop over a fused reduction whose only operand in memory never changes."""
+    return program(
+        f"%x: i64[{length}], %start: i64[1]",
+        "%total: i64[1] = for(%start, count=3, index=<i>) body(%so_far: i64[1]) {",
+        "%index: i64[] = sizes(values=[<i>], shape=[], dtype=i64)",
+        f"%larger: i64[{length}] = maximum(%x, %index)",
+        "%sum: i64[1] = reduce_sum(%larger, axes=[0])",
+        "%next: i64[1] = add(%sum, %so_far)",
+        "return(%next) }",
+        "return(%total)",
+    )
+
+
 def body_text(module):
     """The lines of `main`, without its header and its indentation."""
     lines = to_text(module, origins=False).splitlines()

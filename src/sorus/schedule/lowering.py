@@ -268,6 +268,9 @@ class Lowering(abc.ABC):
             depths[buffer] = max(depths.get(buffer, 0), self._depths[value])
         writers = Counter(view.buffer for step in own for view in step.writes)
         results = {self.views[value].buffer for value in node.outputs}
+        # A step of a fused group may compute with a size, such as the loop's index.
+        members = (member for region in node.regions for member in region if member.op is P.sizes)
+        sizes = [dim for member in members for dim in member.attrs["values"]]
         for step in own:
             if len(step.reads) != 1 or len(step.writes) != 1:
                 continue
@@ -276,7 +279,7 @@ class Lowering(abc.ABC):
             is_private = buffer in self._block.locals and buffer not in results
             if read.buffer not in depths or not is_private or writers[buffer] > 1:
                 continue
-            symbols = read.symbols | written.symbols | dims.symbols_of([buffer.nbytes])
+            symbols = read.symbols | written.symbols | dims.symbols_of([buffer.nbytes, *sizes])
             bound = (i for i, scope in enumerate(self._scopes, 1) if scope.symbols & symbols)
             depth = max([depths[read.buffer], *bound])
             loops = [i for i, scope in enumerate(self._scopes) if scope.repeats and i >= depth]
