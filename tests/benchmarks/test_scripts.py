@@ -53,3 +53,12 @@ def test_speed_and_memory_rows(tmp_path, monkeypatch):
         for x in (feed["x"][:1], feed["x"])
     )
     assert (long - short) / 2**20 == pytest.approx(32, abs=17)
+
+
+def test_the_gpu_script_checks_and_times_a_model_without_a_gpu():
+    pytest.importorskip("triton")
+    options = "--tiny --parts speed --models bert --rivals PyTorch --threads=1 --rounds=1"
+    printed = subprocess.check_output([sys.executable, FOLDER / "gpu.py", *options.split()])
+    label, *_, error = printed.decode().splitlines()[-1].strip("|").split("|")
+    assert label.strip() == "BERT-base"
+    assert 0 < float(error.split()[0]) < 2e-2
