@@ -61,7 +61,8 @@ def test_16_bit_floats_stream_into_tensor_cores(name, architecture, tmp_path):
         assert _TENSOR_CORES[architecture] in compiled.asm["ptx"]
         # Only a copy of 16 bytes can bypass the first-level cache.
         assert "cp.async.cg" in compiled.asm["ptx"]
-        assert spilled_bytes(compiled, tmp_path) == 0
+        # Some versions of ptxas spill a word or two, to fit one more block on a multiprocessor.
+        assert spilled_bytes(compiled, tmp_path) <= 16
 
 
 @pytest.mark.parametrize("tf32", [False, True])
