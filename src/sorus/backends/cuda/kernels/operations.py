@@ -39,9 +39,10 @@ def _extreme(name: str, logical: str) -> Form:
 
 
 def _quantize(code: Code, dtype: DType, x: str, scale: str, zero: str, low: int, high: int) -> str:
-    codes = f"libdevice.rint({quotient(x, scale, dtype)}) + {zero}"
-    # Triton's maximum passes over a NaN.
-    return f"tl.minimum(tl.maximum({codes}, {low}.0), {high}.0).to(tl.int32).to({zero}.dtype)"
+    codes = code.let("codes", f"libdevice.rint({quotient(x, scale, dtype)}) + {zero}")
+    # A NaN gives `low`.
+    raised = f"tl.where({codes} > {low}.0, {codes}, {low}.0)"
+    return f"tl.minimum({raised}, {high}.0).to(tl.int32).to({zero}.dtype)"
 
 
 def _truncated_divmod(code: Code, dtype: DType, x: str, y: str) -> tuple[str, str]:
@@ -125,7 +126,8 @@ def _slope(tail_at: Callable[[Code, str], str]) -> Form:
         left = code.let("left", f"-tl.minimum(tl.abs({x}), {_FLAT}, tl.PropagateNan.ALL)")
         tail = code.let("tail", tail_at(code, left))
         # Far to the left the formula cancels to 0, and the true limit is -0.
-        return f"tl.where({x} > 0, 1.0 - {tail}, tl.where({x} < -1, -tl.abs({tail}), {tail}))"
+        negative = f"tl.abs({tail}) * -1.0"
+        return f"tl.where({x} > 0, 1.0 - {tail}, tl.where({x} < -1, {negative}, {tail}))"
 
     return form
 
@@ -154,7 +156,8 @@ FORMS: dict[Primitive, Form] = {
     P.mul: _text("{0} * {1}"),
     P.div: lambda code, dtype, x, y: quotient(x, y, dtype),
     P.pow_: _power,
-    P.neg: _text("-{0}"),
+    # Triton 3.7 subtracts from 0, which loses the sign of a zero.
+    P.neg: _text("-{0}", f="{0} * -1.0"),
     P.abs_: _text("tl.abs({0})"),
     P.sign: _text(
         "tl.where({0} > 0, 1, tl.where({0} < 0, -1, tl.where({0} == 0, 0, {0})))",
@@ -182,7 +185,7 @@ FORMS: dict[Primitive, Form] = {
     P.and_: _text("{0} & {1}"),
     P.or_: _text("{0} | {1}"),
     P.xor: _text("{0} ^ {1}"),
-    P.not_: _text("~{0}"),
+    P.not_: _text("~{0}", u="0 - {0} - 1"),
     P.shift_left: _shift("<<"),
     P.shift_right: _shift(">>"),
     P.quantize: _quantize,

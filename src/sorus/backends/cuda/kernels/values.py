@@ -18,6 +18,9 @@ def constant(number: float, dtype: DType, shape: str = "()") -> str:
     """A 16-bit float comes widened."""
     if dtype not in FLOATS:
         text = str(int(number))
+    elif number == 0 and math.copysign(1, number) < 0:
+        # Triton 3.7 takes every zero for +0.
+        return f"({constant(0, dtype, shape)} * -1.0)"
     else:
         text = repr(float(number)) if math.isfinite(number) else f'float("{float(number)}")'
     return f"tl.full({shape}, {text}, {triton_type(accumulator(dtype))})"
