@@ -28,6 +28,7 @@ from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import f32, f64
 from sorus.ir.graph import Node
 from sorus.ir.types import CHANNEL_BLOCK, Layout
+from sorus.kernel import CACHE_LINE
 from sorus.schedule.views import View
 
 #: Half of a block of channels fills a vector of the usual targets.
@@ -227,7 +228,8 @@ def _sum_across_channels(lowering: CpuLowering, epilogue: Epilogue, patches: Vie
     product = as_product(patches, w)
     panels = _panels(lowering, product.b, product.rows)
     *_, depth, width = panels.shape
-    is_deep = dims.bounds(depth * width * panels.dtype.itemsize)[0] > lowering.target.l2_bytes // 8
+    # A row of the panel counts as one line, since wider tiles gain no more from slabs.
+    is_deep = dims.bounds(depth)[0] * CACHE_LINE > lowering.target.l2_bytes // 8
     has_slabs = is_deep and patches.blocks and panels.strides[-2] == width
     kernel = SlabContraction if has_slabs and dims.typical(product.rows) > ROWS else Contraction
     contract(lowering, _flops(epilogue, w), epilogue, product, [panels], kernel)
