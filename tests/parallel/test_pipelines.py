@@ -111,6 +111,17 @@ def test_a_recurrence_whose_batch_is_the_second_axis():
     assert nodes_of(plan, P.for_) or nodes_of(plan, P.for_, 1)
 
 
+@pytest.mark.parametrize("classes", [2, 12])
+def test_weights_that_are_only_read_are_not_taken_for_the_batch(classes):
+    def step(p, x, labels):
+        g = sorus.grad(lambda p: nn.cross_entropy(np.tanh(x @ p["w"]) @ p["u"], labels))(p)
+        return {name: p[name] - 0.1 * g[name] for name in p}
+
+    p = {"w": RNG.normal(size=(4, 8)), "u": RNG.normal(size=(8, classes))}
+    args = p, RNG.normal(size=(6, 4)), np.arange(6) % 2
+    checked_plan(step, args, 2, stages=2, micro_batches=3)
+
+
 def check_random_cuts_and_choices(function, args, seed):
     chance, (module, inputs) = random.Random(seed), traced(function, *args)
     expected = unsplit(module, inputs)

@@ -32,6 +32,8 @@ from sorus.sharding.ways import Offers, cuts_of
 from sorus.transforms.cloning import Unchecked
 
 _COLLECTIVES = (P.all_reduce, P.all_gather)
+#: An axis with this share of the arithmetic ends the search. A wide last layer may have over half.
+_ENOUGH = 0.9
 
 
 class Batch(NamedTuple):
@@ -55,17 +57,31 @@ def batch_of(outline: Outline) -> Batch | None:
         sum(x.kind.flops for x in outline.works),
     )
     best, most, seen = None, 0, set()
+    edges = list(flow.dependences(outline.module.main))
     for position, tensor in enumerate(outline.inputs):
         for axis, size in enumerate(() if position in written else tensor.shape):
-            if size > 1 and (tensor, axis) not in seen and 2 * most <= total:
+            if size > 1 and (tensor, axis) not in seen and most <= _ENOUGH * total:
                 batch = Batch(position, axis, size)
                 offers = batch.offers(outline, 2)
-                flops = sum(work.kind.flops for work in _products(outline, offers))
+                flops = _flops_in_turns(outline, offers, edges)
                 best, most = (batch, flops) if flops > most else (best, most)
                 for other in outline.inputs:
                     cuts = offers.placements[other.number]
                     seen |= {(other, cut.axis) for cut in cuts if isinstance(cut, Split)}
     return best
+
+
+def _flops_in_turns(outline: Outline, offers: Offers, edges: list[flow.Edge]) -> int:
+    """What follows a sum over the axis doesn't count. A hidden width runs through as many products
+    as the batch may, but the next layer sums over it."""
+    products = list(_products(outline, offers))
+    sums = (x for x in products if not _keeps_split(x, offers))
+    late = flow.descendants(edges, [value for work in sums for value in work.node.outputs])
+    return sum(work.kind.flops for work in products if work.node not in late)
+
+
+def _keeps_split(work: Work, offers: Offers) -> bool:
+    return any(isinstance(way[-1], Split) for way in offers.ways[work.number] if way)
 
 
 def _products(outline: Outline, offers: Offers) -> Iterator[Work]:
@@ -156,7 +172,7 @@ def _refusal(
         for work in outline.works
         if (work.within or silent.issuperset(work.results))
         and any(len(offers.placements[x.number]) > 1 for x in work.inputs)
-        and not any(isinstance(way[-1], Split) for way in offers.ways[work.number] if way)
+        and not _keeps_split(work, offers)
     )
     work = next(filter(None, itertools.chain((x.producer for x in needed_early), suspects)), None)
     problem = (
