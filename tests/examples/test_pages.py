@@ -12,6 +12,7 @@ from support.pages import run_examples
         "docs/training.md",
         "docs/collectives.md",
         "docs/parallel.md",
+        "docs/kernel-language.md",
     ],
 )
 def test_the_examples_run(page):
