@@ -37,7 +37,7 @@ _FEWEST_TILES, _MOST_TILES = 4 * ROWS, 8 * ROWS
 #: For the filter gradient: the most channels or filters of a task, and the tiles it sums at once.
 _MOST_CHANNELS, _CHUNK_TILES = 64, 64
 #: So many channels of a panel of filters stay in the cache at the points. With few tiles, floats
-#: take fewer, since the next are fetched while the tiles pass over these.
+#: take fewer, since the next are fetched while the tiles pass over these, and fewer if it is wide.
 _MOST_SLAB, _SLAB_PER_PASS = 128, 32
 #: A wider panel of filters, at all the points, would crowd the images out of the cache.
 _MOST_WIDTH = 32
@@ -161,7 +161,8 @@ def launch_panels(
     if dtype == f32 and _expected_tiles(node) > tiling.block:
         slab = channels  # The next block of tiles finds the whole panel ready.
     elif dtype == f32:
-        slab = _whole_blocks(slab, tiling.block // ROWS * _SLAB_PER_PASS)
+        per_pass = _SLAB_PER_PASS * CHANNEL_BLOCK // max(width, CHANNEL_BLOCK)
+        slab = _whole_blocks(slab, tiling.block // ROWS * per_pass)
     kernel = kind(epilogue.formula, tiling, channels, width, is_transposed, slab)
     launch_with_epilogue(lowering, epilogue, kernel, reads, channels_last, flops_of(node))
 
