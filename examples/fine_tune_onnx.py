@@ -1,14 +1,13 @@
 """Fine-tune MiniLM's last layer straight from its ONNX file, and save it back as ONNX.
 
 The model learns to match a support desk's jargon to plain words. This needs the `hub` extra and
-the `tokenizers` package.
+the `transformers` package, for its tokenizer.
 """
 
 import sys
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 import sorus
 from sorus import nn, optim
@@ -47,11 +46,8 @@ def step(model, optimizer, tokens):
 
 
 def tokenized(texts):
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    rows = tokenizer.encode_batch(texts)
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(row, x) for row in rows]) for name, x in fields.items()}
+    tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
+    return dict(tokenizer(texts, padding=True, return_token_type_ids=True, return_tensors="np"))
 
 
 def matched(path, tokens):
