@@ -101,11 +101,10 @@ def in_micro_batches(
     """A module that does the same in `count` turns of a loop, and that loop."""
     _copy_what_regions_read(module.main)
     outline = Outline(module)
-    name = module.input_names[batch.position]
+    described = f"axis {batch.axis} of {module.input_names[batch.position]}"
     if batch.size % count:
         raise InputError(
-            f"micro_batches={count} doesn't divide the batch: axis {batch.axis} of {name} has size "
-            f"{batch.size}"
+            f"micro_batches={count} doesn't divide the batch: {described} has size {batch.size}"
         )
     offers, staging = batch.offers(outline, count), Staging(outline)
     domains, products = domains_of(outline, [offers], Inputs()), list(_products(outline, offers))
@@ -131,7 +130,7 @@ def in_micro_batches(
         try:
             chosen = choose(ledger, domains, math.inf).arrangements
         except ValueError:
-            raise _refusal(outline, offers, needed_early, silent) from None
+            raise _refusal(outline, offers, needed_early, silent, described) from None
         turn = module.fresh_symbol("micro_batch")
         emitter = Emitter(staging, chosen, Seat((count,), 0, turn))
         eliminate_dead(emitter.module)
@@ -165,7 +164,7 @@ def _drop_copies(graph: Graph) -> None:
 
 
 def _refusal(
-    outline: Outline, offers: Offers, needed_early: list[Tensor], silent: set[Tensor]
+    outline: Outline, offers: Offers, needed_early: list[Tensor], silent: set[Tensor], batch: str
 ) -> UnsupportedError:
     suspects = (
         work
@@ -176,8 +175,8 @@ def _refusal(
     )
     work = next(filter(None, itertools.chain((x.producer for x in needed_early), suspects)), None)
     problem = (
-        "the step can't run in micro-batches, since it mixes the rows of the batch and then goes "
-        "on with the result, as BatchNorm does. Use one stage and one micro-batch"
+        f"the step can't run in micro-batches, since it mixes the rows of the batch ({batch}) and "
+        "then goes on with the result, as BatchNorm does. Use one stage and one micro-batch"
     )
     return UnsupportedError(work.node.blame(problem) if work else problem)
 

@@ -51,7 +51,10 @@ class Request:
     def devices_per_stage(self, devices: int) -> int:
         count, rest = divmod(devices, self.stage_count)
         if rest:
-            raise InputError(f"{devices} devices can't form {self.stage_count} equal stages")
+            raise InputError(
+                f"{devices} device{'s' * (devices > 1)} can't form {self.stage_count} equal "
+                f"stages. Give `mpiexec -n`, or `sorus plan --devices`, a multiple of that"
+            )
         if self.mesh and math.prod(self.mesh) != count:
             raise InputError(f"the mesh {self.mesh} doesn't have the {count} devices of a stage")
         return count
