@@ -1,7 +1,6 @@
 """The most multiply-adds, and the most bytes from memory, that this machine does in a second."""
 
 import functools
-import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -18,6 +17,7 @@ _STEPS = 10_000_000
 #: Far more than any cache holds.
 _BYTES = 1 << 30
 _STREAMS = 4
+_ROUNDS = 15
 _SIGNATURE = kl.Signature([kl.i64, kl.PointerTo(kl.f32)])
 
 
@@ -58,7 +58,8 @@ def _seconds(kernel: Callable[..., object], count: int, arrays: list[np.ndarray]
         def call() -> None:
             list(pool.map(lambda array: kernel(count, array.ctypes.data), arrays))
 
-        return statistics.median(timing.repeat(call, rounds=3))
+        # A peak is the best that the machine does, and other work only slows it.
+        return min(timing.repeat(call, rounds=_ROUNDS))
 
 
 @functools.cache

@@ -4,40 +4,32 @@ import json
 import os
 import pathlib
 import re
-import statistics
 import sys
+import tempfile
 import time
 import types
 from unittest import mock
 
 import network_gpt
 import numpy as np
+from train_briefly import sorus_step
 
-_WARM_STEPS, _TIMED_STEPS = 2, 5
+import sorus
+from sorus import nn, parallel
+from sorus.mpi import world
+from sorus.parallel.steps import Step
 
-
-def timed(step, sizes):
-    """The usual seconds of a step, and the last loss."""
-    seconds = []
-    for batch in network_gpt.batches(_WARM_STEPS + _TIMED_STEPS, sizes):
-        start = time.perf_counter()
-        loss = step(*batch)
-        seconds.append(time.perf_counter() - start)
-    return {"seconds": statistics.median(seconds[_WARM_STEPS:]), "loss": float(loss)}
+_WARM_STEPS = 2
 
 
-def with_sorus(sizes, distributes=True, **options):
-    import sorus
-    from sorus import nn, parallel
-    from sorus.mpi import world
-    from sorus.parallel.steps import Step
-
+def planned(sizes, figures, distributes=True, **options):
     def spread(layer):
         return lambda *arguments: parallel.distribute(layer(*arguments))
 
     layers = {name: spread(getattr(nn, name)) for name in ("Linear", "Embedding", "LayerNorm")}
     layers = types.SimpleNamespace(Module=nn.Module, Sequential=nn.Sequential, **layers)
     model, optimizer, loss = network_gpt.with_sorus(sizes, layers if distributes else None)
+    figures["weight_bytes"] = sum(x.nbytes for x in model.state_dict().values())
 
     @parallel.jit(threads=1, **options)
     def step(model, optimizer, tokens, targets):
@@ -45,33 +37,34 @@ def with_sorus(sizes, distributes=True, **options):
         optimizer.step(model, gradients)
         return value
 
-    figures, fitting = {}, Step._fitting
-
-    def watched(*arguments):
+    def watched(*arguments, fitting=Step._fitting):
         plan, program = fitting(*arguments)
-        figures.update(predicted=plan.seconds, predicted_bytes=plan.memory, mesh=plan.mesh)
+        figures.update(predicted=plan.seconds, predicted_bytes=plan.memory)
         return plan, program
 
-    with mock.patch.object(Step, "_fitting", watched):
-        figures |= timed(lambda *batch: step(model, optimizer, *batch), sizes)
-    peak = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())
-    figures["peak_bytes"] = max(world.gather(int(peak[1]) * 1024))
-    figures["weight_bytes"] = sum(x.nbytes for x in model.state_dict().values())
-    return figures if parallel.rank() == 0 else None
+    def call(*batch):
+        with mock.patch.object(Step, "_fitting", watched):
+            return float(step(model, optimizer, *batch))
+
+    return call
 
 
-def with_ddp(sizes, meeting_file):
+def alone(sizes, figures):
+    """Rank 0 does it all, and the others sleep."""
+    return sorus_step(network_gpt.with_sorus(sizes), 1) if world.rank() == 0 else lambda *_: 0
+
+
+def ddp(sizes, figures):
     import torch
 
-    rank, count = int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])
+    rank, count = world.rank(), world.size()
     torch.set_num_threads(1)
-    torch.distributed.init_process_group(
-        "gloo", f"file://{meeting_file}", rank=rank, world_size=count
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        meeting = f"file://{world.share(folder)}/meeting"
+        torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=count)
+        world.agree("the meeting", "")
     model, optimizer, loss = network_gpt.with_torch(sizes)
-    with mock.patch.dict(os.environ):
-        del os.environ["PMI_RANK"]  # Sorus only makes the first weights here, and joins no job.
-        weights = network_gpt.with_sorus(sizes)[0].state_dict()
+    weights = network_gpt.with_sorus(sizes)[0].state_dict()
     model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()})
     model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
 
@@ -80,17 +73,32 @@ def with_ddp(sizes, meeting_file):
         value.backward()
         optimizer.step()
         optimizer.zero_grad()
-        return value.item()
+        return sum(world.gather(value.item())) / count
 
-    figures = timed(step, sizes)
-    torch.distributed.all_reduce(total := torch.tensor(figures["loss"]))
-    torch.distributed.destroy_process_group()
-    return figures | {"loss": total.item() / count} if rank == 0 else None
+    return step
+
+
+def main(sizes, rounds, contenders):
+    """They take a step each in turn, so that the machine's drift meets them all alike."""
+    sizes, steps = network_gpt.Sizes(*sizes), {}
+    figures = {name: {"seconds": []} for name in contenders}
+    for name, options in contenders.items():
+        nn.manual_seed(0)
+        kind = {"planned": planned, "alone": alone, "ddp": ddp}[options.pop("kind", "planned")]
+        steps[name] = kind(sizes, figures[name], **options)
+    for number, batch in enumerate(network_gpt.batches(_WARM_STEPS + rounds, sizes)):
+        for name, step in steps.items():
+            world.agree("the turn", name)
+            start = time.perf_counter()
+            figures[name]["loss"] = step(*batch)
+            seconds = max(world.gather(time.perf_counter() - start))
+            figures[name]["seconds"] += [seconds] * (number >= _WARM_STEPS)
+    peak = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())
+    peak_bytes = max(world.gather(int(peak[1]) * 1024))
+    if world.rank() == 0:
+        print(json.dumps([figures, peak_bytes]), flush=True)
 
 
 if __name__ == "__main__":
-    engine, sizes, options = json.loads(sys.argv[1])
-    if figures := {"Sorus": with_sorus, "DDP": with_ddp}[engine](
-        network_gpt.Sizes(*sizes), **options
-    ):
-        print(json.dumps(figures))
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    main(*json.loads(sys.argv[1]))
