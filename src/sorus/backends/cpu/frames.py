@@ -25,6 +25,9 @@ class StageLayout(NamedTuple):
     word: int
     fixed_bytes: int
     sized_slots: list[arena.Slot]
+    #: Whether the last is for scratch. The word after its own then holds the bytes of each thread,
+    #: which are the same for all kernels, so that no core takes over memory from another's cache.
+    has_scratch: bool
 
     @property
     def allocates(self) -> bool:
@@ -84,7 +87,10 @@ class FrameLayout:
             places += [Place(self.words + 1 + index) for index in range(len(sized))]
             for slot, place in zip([*fixed, *sized], places, strict=True):
                 self._places.update(dict.fromkeys(slot.buffers, place))
-            self.stages[block].append(StageLayout(stage.steps, self.words, fixed_bytes, sized))
-            self.words += 1 + len(sized)
+            has_scratch = bool(stage.scratch.buffers)
+            self.stages[block].append(
+                StageLayout(stage.steps, self.words, fixed_bytes, sized, has_scratch)
+            )
+            self.words += 1 + len(sized) + has_scratch
         inner = [self._lay_out(each, start) for step in block.steps for each in step.blocks]
         return max(inner, default=start)

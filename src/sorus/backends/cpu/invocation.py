@@ -124,8 +124,9 @@ class _Launched(Invocation):
         for dtype, length in arrays:
             lines = dims.ceildiv(length * dtype.itemsize, kl.CACHE_LINE)
             starts.append(starts[-1] + lines * kl.CACHE_LINE)
-        self.scratch_bytes = starts.pop()
-        own = self._operand(len(self.pointers)) + self._thread * self.size(self.scratch_bytes)
+        self.scratch_bytes = dims.maximum(starts.pop(), kl.CACHE_LINE)
+        word = self._pairs[2 * len(self.pointers)]
+        own = kl.pointer_at(self._frame[word]) + self._thread * self._frame[word + 1]
         return [
             (own + self.size(start)).of(dtype)
             for start, (dtype, _) in zip(starts, arrays, strict=True)

@@ -8,7 +8,7 @@ from sorus import kernel as kl
 from sorus.backends.cpu.frames import FrameLayout, StageLayout
 from sorus.backends.cpu.invocation import CompiledKernel, Part, Template, report
 from sorus.backends.cpu.runtime import arena, launch
-from sorus.backends.cpu.sizes import CheckedSizes, Sizes, SizeWords
+from sorus.backends.cpu.sizes import THREADS, CheckedSizes, Sizes, SizeWords
 from sorus.errors import ExecutionOverflowError
 from sorus.ir import dims
 from sorus.ir.dims import Dim
@@ -126,7 +126,10 @@ class Prologue:
     def reserve(self, stage: StageLayout) -> None:
         if not stage.allocates:
             return
-        base = self.words[stage.word] = self.allocate(self.place(stage))
+        nbytes, last = self.place(stage), stage.word + len(stage.sized_slots)
+        if stage.has_scratch:
+            self.words[last + 1] = (nbytes - self.words[last]) // self.size(THREADS)
+        base = self.words[stage.word] = self.allocate(nbytes)
         for index in kl.loop(len(stage.sized_slots)):
             self.words[stage.word + 1 + index] += base
 

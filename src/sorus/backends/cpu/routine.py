@@ -101,7 +101,7 @@ class RoutineWriter(Prologue):
                 word, offset = self.layout.place(view.buffer)
                 operands += [word, offset + view.fixed_offset * view.dtype.itemsize]
             if step.scratch:
-                operands += self.layout.place(step.scratch)
+                operands.append(self.layout.place(step.scratch).word)
             error = 0 if failure is None else tables.error_number(step, failure)
             entries += launch.entry(
                 tables.kernel_numbers[function.name], len(tables.launches), error, operands

@@ -14,7 +14,7 @@ _P, _WORDS = kl.PointerTo(), kl.PointerTo(kl.i64)
 #: The first words of a frame. The sizes follow, and then the addresses.
 CONTEXT_WORD, WEIGHTS_WORD, FIRST_SIZE_WORD = range(3)
 #: The first words of an entry. The word of each size follows, and then a (word, offset) pair for
-#: each operand.
+#: each operand. Last comes the word of the scratch memory, if the kernel has any.
 ENTRY_LENGTH, ENTRY_KERNEL, ENTRY_NUMBER, ENTRY_ERROR, ENTRY_OPERANDS = range(5)
 
 #: `(frame, entry, pool, thread)`. The pool is null unless the call is one of several at once.
