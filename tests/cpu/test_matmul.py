@@ -73,6 +73,20 @@ def test_one_block_of_rows_packs_a_large_matrix_as_it_goes():
     assert launches_of(module_of(cases(250)), target).count("pack") == 3
 
 
+def test_threads_pack_a_small_or_shallow_matrix_for_themselves():
+    target = dataclasses.replace(HOST, l2_bytes=512 * 1024)
+    cases = [
+        product("ab", 333, 77, 301),
+        product("aB", 500, 255, 61, f64),
+        product("ab", 31, 27, 9001),
+        product("aB", 96, 100, 1003),
+        product("ab", 40, 70, "k"),
+        Case("batched", P.Ops.matmul, [tensor("n", 1, 260, 33), tensor(3, 33, 49)]),
+    ]
+    check_cases(cases, {"n": 2, "k": 1999}, {"n": 1, "k": 3}, {"n": 0, "k": 0}, target=target)
+    assert "pack" not in launches_of(module_of(cases), target)
+
+
 def test_long_sums_over_a_transposed_operand():
     def descend(ops, gradient, w):
         return ops.apply(P.sub, w, ops.apply(P.mul, gradient, 0.01))

@@ -57,7 +57,7 @@ def test_large_transposed_operands_are_packed():
     def function(ops, x, g):
         return ops.matmul(ops.swap_last_axes(x), g)
 
-    assert launches(function, (200, 700), (200, 500)) == ["pack", "pack", "matmul"]
+    assert launches(function, (200, 700), (200, 1500)) == ["pack", "pack", "matmul"]
 
 
 @pytest.mark.parametrize("shapes", [[(500, 300), (300,)], [(300,), (300, 500)], [(9, 1), (1, 9)]])

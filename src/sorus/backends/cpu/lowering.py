@@ -105,6 +105,17 @@ class CpuLowering(KernelLowering):
             packed = TensorType(b.dtype, shape)
             return self.derived((b, batch_rank), packed, lambda: in_panels(read(), fixed(shape)))
         b = self.reshaped(b, (*batch, depth, columns))
+        if self.reads_in_place(b, rows, times):
+            order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
+            return b.split(batch_rank + 1, columns // width, width).transposed(order)
+        result = self.fresh(TensorType(accumulator(b.dtype), shape))
+        source, target = (x if times == 1 else x.broadcast((times, *x.shape)) for x in (b, result))
+        self.launch("pack", Pack(), [source], [target])
+        return result
+
+    def reads_in_place(self, b: View, rows: Dim, times: Dim = 1) -> bool:
+        """Whether the panels of variable matrices are best not packed."""
+        (depth, columns), width = b.shape[-2:], panel_width(self.target, b.dtype, b.shape[-1])
         fits_panels = b.strides[-1] == 1 and columns % width == 0
         typical_bytes = dims.typical(depth * columns) * b.dtype.itemsize
         # A panel that is spread over much of the cache is fetched again for each tile.
@@ -116,13 +127,7 @@ class CpuLowering(KernelLowering):
         # The caller's memory may not be aligned, and a loop packs it just once.
         is_fixed_in_loop = self.is_in_loop and b.buffer.home is Home.CALLER and not b.symbols
         is_reread = is_fixed_in_loop and typical_bytes <= CACHED_BYTES
-        if fits_panels and not is_reread and (dims.bounds(rows)[1] <= ROWS or is_cheap):
-            order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
-            return b.split(batch_rank + 1, columns // width, width).transposed(order)
-        result = self.fresh(TensorType(accumulator(b.dtype), shape))
-        source, target = (x if times == 1 else x.broadcast((times, *x.shape)) for x in (b, result))
-        self.launch("pack", Pack(), [source], [target])
-        return result
+        return fits_panels and not is_reread and (dims.bounds(rows)[1] <= ROWS or is_cheap)
 
     def rows(self, a: View, columns: Dim) -> View:
         """The left side of a product, with contiguous rows if it is read often enough to gain."""

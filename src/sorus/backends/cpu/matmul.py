@@ -8,20 +8,17 @@ from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_
 from sorus.backends.cpu.invocation import Kernel
 from sorus.backends.cpu.kernels.contraction import (
     CACHED_BYTES,
-    ENOUGH_TASKS,
-    MAX_BLOCK_ROWS,
     Contraction,
 )
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
-from sorus.backends.cpu.kernels.packing_product import PackingProduct
 from sorus.backends.cpu.kernels.thin_product import ThinProduct
-from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
+from sorus.backends.cpu.kernels.tiles import ROWS
 from sorus.backends.cpu.lowering import CpuLowering, is_cheap_to_stride
+from sorus.backends.cpu.panels import contract_matrices
 from sorus.backends.lowering import Epilogue, flops_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
-from sorus.ir.dtypes import f32, f64
 from sorus.ir.graph import Node
 from sorus.primitives.shapes import aligned, with_size
 from sorus.schedule.formula import Formula
@@ -30,8 +27,6 @@ from sorus.schedule.views import View
 #: From this depth on, packing a transposed left operand whole costs more than packing it in slabs.
 _LEAST_DEPTH = 512
 _MOST_THIN_ROWS = 3 * ROWS
-#: Below this depth, a tile's rows should meet several panels in turn.
-_SHALLOW = 128
 
 
 def as_product(shape: Shape, a: View, b: View) -> Product:
@@ -62,13 +57,11 @@ def launch_matmul(lowering: CpuLowering, node: Node, epilogue: Epilogue, a: View
         epilogue, b = _multiply_lone_column(lowering, epilogue, a, b)
         shape = epilogue.results[0].shape
     product = as_product(shape, lowering.rows(a, shape[-1]), b)
-    if unpacked := _panels_for_one_reader(lowering, product):
-        packing = functools.partial(PackingProduct, columns=dims.typical(shape[-1]))
-        contract(lowering, flops_of(node), epilogue, product, [unpacked], packing)
+    if (lone := _lone_row(lowering, product)) == 0:
+        contract_matrices(lowering, flops_of(node), epilogue, product)
         return
-    lone = _lone_row(lowering, product)
     panels = lowering.panels(product.b, product.batch_rank, product.rows, 1 - lone)
-    if takes_lone_row := lone != 0 and panels.buffer is not b.buffer:
+    if takes_lone_row := panels.buffer is not b.buffer:
         panels = _multiply_lone_row(lowering, node, product, panels, lone)
     kernel = functools.partial(Contraction, takes_lone_row=takes_lone_row)
     contract(lowering, flops_of(node), epilogue, product, [panels], kernel)
@@ -97,24 +90,6 @@ def _multiply_lone_column(
     own, column = cut(lambda view: view.renamed(as_one).sliced(view.rank - 1, 0, lone))
     _vector_product(lowering, 0, own, a.renamed(as_one), column)
     return cut(lambda view: view.sliced(view.rank - 1, 0, dims.ifzero(columns - 1, 0, columns)))
-
-
-def _panels_for_one_reader(lowering: CpuLowering, product: Product) -> View | None:
-    """The panels of a large variable matrix where they lie, if one block holds all the rows. A loop
-    may do better by packing before it starts."""
-    a, b, rank = product.a, product.b, product.batch_rank
-    (depth, columns), rows = b.shape[-2:], product.rows
-    if not (isinstance(rows, int) and isinstance(depth, int) and isinstance(columns, int)):
-        return None
-    width = panel_width(lowering.target, b.dtype, columns)
-    panels = -(-columns // width)
-    is_packed_anew = b.buffer.literal is None and not lowering.is_in_loop
-    is_large = depth * columns * b.dtype.itemsize > lowering.target.l2_bytes // 2
-    is_one_block = rows <= MAX_BLOCK_ROWS and panels >= ENOUGH_TASKS and depth >= _SHALLOW
-    is_plain = a.strides[-1] == 1 and b.dtype in (f32, f64) and not b.blocks
-    if not (is_packed_anew and is_large and is_one_block and is_plain):
-        return None
-    return b.split(rank + 1, panels, width).transposed([*range(rank), rank + 1, rank, rank + 2])
 
 
 def _lone_row(lowering: CpuLowering, product: Product) -> Dim:

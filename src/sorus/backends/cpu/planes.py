@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sorus.backends.cpu.anchors import Product, contract
+from sorus.backends.cpu.anchors import Product
 from sorus.backends.cpu.kernels.indexing import is_dense
+from sorus.backends.cpu.kernels.tiles import panel_width
 from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.cpu.panels import contract_matrices
 from sorus.backends.lowering import Epilogue
 from sorus.ir import dims
 from sorus.ir.dtypes import f32
@@ -16,6 +18,7 @@ from sorus.schedule.views import View
 _LEAST_ELEMENTS_TO_TRANSPOSE = 1 << 14
 #: For an element, in multiply-adds.
 _TRANSPOSING_COST = 32
+_LONG_ROW, _LEAST_USED_PER_IDLE = 48, 8
 
 
 def has_channels_apart(images: View) -> bool:
@@ -42,15 +45,27 @@ def wastes_lanes(lowering: CpuLowering, x: View, result: View) -> bool:
 def mix(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:
     """From planes to planes, as a matrix product with nothing to transpose. A window of several
     places is copied. Takes N, C, places..., window... and groups, filters, channels, window..."""
-    (count, _, *sizes), (groups, filters) = epilogue.results[0].shape, w.shape[:2]
-    shape, depth = (count, groups, filters, dims.product(sizes)), dims.product(w.shape[2:])
-    a = lowering.reshaped(w, (groups, filters, depth)).broadcast((*shape[:3], depth))
+    (count, _, *sizes), (groups, filters, *depth) = epilogue.results[0].shape, w.shape
     places, window = range(2, 2 + len(sizes)), range(2 + len(sizes), patches.rank)
-    patches = patches.transposed([0, 1, *window, *places])
-    b = lowering.reshaped(patches, (count, groups, depth, shape[-1]))
-    product = Product(a, b, 2, lambda view: lowering.reshaped(view, shape))
-    flops = 2 * dims.product(shape) * depth
-    contract(lowering, flops, epilogue, product, [lowering.panels(b, 2, filters)])
+    whole = count, groups, dims.product(depth), dims.product(sizes)
+    is_copied = patches.transposed([0, 1, *window, *places]).reshaped(whole) is None
+    # If each row is a product of its own, the thread that copies its windows also multiplies them.
+    length = dims.typical(sizes[-1])
+    idle = -length % panel_width(lowering.target, w.dtype, sizes[-1])
+    is_long = length >= _LONG_ROW and idle * _LEAST_USED_PER_IDLE <= length
+    cut = len(sizes) - 1 if is_copied and is_long else 0
+    batch, columns = (count, groups, *sizes[:cut]), dims.product(sizes[cut:])
+
+    def arrange(view: View) -> View:
+        view = lowering.reshaped(view, (count, groups, filters, *sizes[:cut], columns))
+        return view.transposed([0, 1, *range(3, 3 + cut), 2, 3 + cut])
+
+    a = lowering.reshaped(w, (groups, *(1,) * cut, filters, whole[2]))
+    b = patches.split(1, groups, depth[0])
+    b = b.transposed([0, 1, *(x + 1 for x in (*places[:cut], 1, *window, *places[cut:]))])
+    b = lowering.reshaped(b, (*batch, whole[2], columns))
+    product = Product(a.broadcast((*batch, filters, whole[2])), b, len(batch), arrange)
+    contract_matrices(lowering, 2 * filters * dims.product(whole), epilogue, product)
 
 
 @contextmanager

@@ -67,8 +67,15 @@ class Multiplier:
     least_rows = 16 * ROWS
 
     def __init__(self, call: Invocation, b: View) -> None:
-        self.width = dims.typical(b.shape[-1])
+        #: As the tiles read them.
+        self.panels, self.width = b, dims.typical(b.shape[-1])
+        self.panel_count, self.next_panel = call.size(b.shape[-3]), call.size(b.strides[-3])
         self.panel_stride = call.size(b.strides[-2])
+
+    @property
+    def is_plain(self) -> bool:
+        """Others prepare one panel for all the tiles of a task, and have their own tiles."""
+        return type(self).multiply is Multiplier.multiply
 
     def row_bytes(self, depth: Dim, dtype: DType) -> Dim:
         """What a row of A takes in the cache."""
@@ -77,6 +84,13 @@ class Multiplier:
     def scratch(self, rows: Dim) -> tuple[DType, Dim]:
         """The array that it needs for blocks of so many rows."""
         return kl.u8, 0
+
+    def fetch(
+        self, matrix: kl.Ptr, batch: kl.Index, first: kl.Index, count: kl.Index, scratch: kl.Ptr
+    ) -> tuple[kl.Ptr, kl.Ptr]:
+        """Where the `count` panels of a task start, and where those to prefetch do."""
+        following = (first + count) % self.panel_count
+        return matrix + first * self.next_panel, matrix + following * self.next_panel
 
     def begin(self, block: Block) -> None:
         """Prepare what the tiles of a task share."""
@@ -113,6 +127,7 @@ class Contraction(Kernel):
         batch_rank, row_end, width = b.rank - 3, writes[0].rank - 1, multiplier.width
         batches = spans_of(axes_of([a, b, *extras, *writes], range(batch_rank)), size)
         pointers = [*call.pointers[:2], *call.pointers[self.factors :]]
+        is_in_place, b = multiplier.panels is b, multiplier.panels
         panels, steps, next_panel = map(size, (*b.shape[-3:-1], b.strides[-3]))
         all_rows = dims.product(a.shape[batch_rank:row_end])
 
@@ -124,10 +139,10 @@ class Contraction(Kernel):
         most = dims.minimum(dims.maximum(fitting, multiplier.least_rows), MAX_BLOCK_ROWS)
         rows = size(all_rows)
         cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
-        # Other multipliers prepare one panel for all the tiles of a task, and have their own tiles.
-        is_plain = type(multiplier) is Multiplier
+        is_plain = multiplier.is_plain
         group = _group(size, b, writes[0], all_rows) if is_plain else 1
-        may_wait = is_plain and not self.takes_lone_row and _may_wait(a, b, all_rows, row_end)
+        may_wait = is_plain and is_in_place and not self.takes_lone_row
+        may_wait = may_wait and _may_wait(a, b, all_rows, row_end)
         waits = kl.as_value(rows) <= ROWS if may_wait else None
         if waits is not None:
             group = kl.select(waits, STREAMS, kl.as_value(group))
@@ -166,22 +181,15 @@ class Contraction(Kernel):
                 base, offsets = row_offsets.of_a(a_start, first_row, first)
                 return Rows(base, offsets, *depth)
 
-            block = Block(
-                batch * blocks + number,
-                row_count,
-                rows_at,
-                panel,
-                b_start + panel * next_panel,
-                scratch,
-            )
-            multiplier.begin(block)
             members = 1 if is_one(group) else kl.lesser(panels - panel, group)
+            start, following = multiplier.fetch(b_start, batch, panel, members, scratch)
+            block = Block(batch * blocks + number, row_count, rows_at, panel, start, scratch)
+            multiplier.begin(block)
             if waits is not None and streamed is not None:
                 with kl.when(waits):
                     factors = rows_at(0), row_count, block.panel, next_panel
                     multiply_panels(*factors, members, width, streamed)
             tiles = kl.ceil_div(row_count, ROWS)
-            following = b_start + (panel + group) % panels * next_panel if streams else b_start
             share = steps * size(b.shape[-1]) // tiles if streams else 0
             for tile, first, count in row_tiles(row_count):
                 offset = row_offsets.reader(first_row, first)
@@ -291,12 +299,16 @@ def _may_wait(a: View, b: View, rows: Dim, first_depth_axis: int) -> bool:
 def _group(size: Sizes, b: View, result: View, rows: Dim) -> kl.Index:
     """How many panels a tile's rows meet in turn. After a short sum, writing the result is much of
     the work, and going down one panel would write its rows in pieces too short to prefetch."""
-    panels, depth, width = b.shape[-3:]
-    panel_bytes = dims.maximum(depth, 1) * width * b.dtype.itemsize
-    fitting = dims.minimum(dims.floordiv(_GROUP_BYTES, panel_bytes), _MOST_GROUP)
+    panels, fitting = b.shape[-3], most_grouped(b)
     if result.blocks or result.strides[-1] != 1 or dims.bounds(fitting)[1] < _LEAST_GROUP:
         return 1
     return size(dims.maximum(dims.minimum(fitting, dims.minimum(panels, rows // ROWS)), 1))
+
+
+def most_grouped(b: View) -> Dim:
+    """The most panels that a task can have."""
+    panel_bytes = dims.maximum(b.shape[-2], 1) * b.shape[-1] * b.dtype.itemsize
+    return dims.minimum(dims.maximum(dims.floordiv(_GROUP_BYTES, panel_bytes), 1), _MOST_GROUP)
 
 
 def _segments_and_scratch(
