@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.cpu import Case, check_cases, constant, module_of
-from support.ir import tensor
+from support.cpu import Case, check_cases, constant, launches_of, module_of
+from support.ir import random_array, tensor
 from support.native import HOST
 from support.windows import conv_case, convolve, gradient_cases
 
@@ -57,6 +57,43 @@ def test_planes_from_short_sums_and_planes_that_waste_lanes():
         ((1, 256, 1, 17), (256, 256, 1, 1), {}),
     ]
     check_cases([conv_case(*row) for row in rows], {"n": 0}, {"n": 2})
+
+
+def test_rows_of_copied_windows_are_products_of_their_own():
+    rows = [
+        ((2, 3, 9, 128), (32, 3, 3, 3), {"stride": 2, "low": 1}),
+        (("n", 1, 3, 4, 125), (19, 1, 2, 2, 3), {"low": 1}),
+    ]
+    check_cases([conv_case(*row) for row in rows], {"n": 0}, {"n": 2})
+
+
+def _random_depthwise(random, shape=None):
+    rank = len(shape) - 2 if shape else int(random.integers(1, 3))
+    window, stride, dilation, low, high = (
+        tuple(random.integers(*bounds, rank).tolist())
+        for bounds in [(1, 8), (1, 4), (1, 3), (1, 6), (0, 6)]
+    )
+    spans = [(taps - 1) * step + 1 for taps, step in zip(window, dilation, strict=True)]
+    high = tuple(max(b, span - a - 1) for a, b, span in zip(low, high, spans, strict=True))
+    channels = shape[1] if shape else int(random.choice([5, 16, 21, 32]))
+    shape = shape or (2, channels, *random.choice([1, 2, 9, 15, 150], rank).tolist())
+    attrs = {"groups": channels, "stride": stride, "dilation": dilation, "low": low, "high": high}
+
+    def function(ops, x, w):
+        mixed = convolve(ops, x, (channels, channels, *(1,) * rank))
+        return convolve(ops, mixed, w, **attrs)
+
+    weights = random_array((channels, 1, *window))
+    weights[0].flat[0] = weights[1].flat[-1] = np.inf
+    return Case(f"{shape} {window} {attrs}", function, [tensor(*shape), weights])
+
+
+def test_depthwise_windows_overhang_an_input_that_has_no_padding():
+    random = np.random.default_rng(0)
+    cases = [_random_depthwise(random) for _ in range(10)]
+    cases += [_random_depthwise(random, ("n", channels, "h", "w")) for channels in (16, 19)]
+    check_cases(cases, {"n": 2, "h": 1, "w": 1}, {"n": 1, "h": 6, "w": 77})
+    assert "pad" not in launches_of(module_of([_random_depthwise(random, (1, 32, 9, 12))]))
 
 
 def test_arguments_that_go_on_in_blocks():

@@ -26,7 +26,8 @@ def padding_of(node: Node) -> Padding:
     """What a node with windows needs around its first input."""
     attrs = node.attrs
     if "sizes" not in attrs:
-        return (0, 0, *attrs["low"]), (0, 0, *attrs["high"])
+        reached = (_reached(node, axis) for axis in range(len(attrs["high"])))
+        return (0, 0, *attrs["low"]), (0, 0, *reached)
     low: list[Dim] = [0, 0]
     high: list[Dim] = [0, 0]
     for axis, taps in enumerate(window_of(node)):
@@ -35,6 +36,16 @@ def padding_of(node: Node) -> Padding:
         last = (attrs["sizes"][axis] - 1 + before) // stride
         high.append(dims.maximum(last + 1 - node.inputs[0].shape[2 + axis], 0))
     return tuple(low), tuple(high)
+
+
+def _reached(node: Node, axis: int) -> Dim:
+    """How much of the padding after an axis lies under the last window."""
+    low, high, stride, dilation = (
+        node.attrs[name][axis] for name in ("low", "high", "strides", "dilations")
+    )
+    span = (window_of(node)[axis] - 1) * dilation + 1
+    surplus = (node.inputs[0].shape[2 + axis] + low + high - span) % stride
+    return dims.maximum(high - surplus if isinstance(surplus, int) else high, 0)
 
 
 def slid(node: Node, x: View, counts: Shape) -> View:

@@ -14,13 +14,19 @@ from sorus.backends.cpu.anchors import (
     sum_of_products,
 )
 from sorus.backends.cpu.kernels.contraction import Contraction
-from sorus.backends.cpu.kernels.depthwise import Depthwise
+from sorus.backends.cpu.kernels.depthwise import RUN, Depthwise
 from sorus.backends.cpu.kernels.few_filters import FewFilters
 from sorus.backends.cpu.kernels.slabs import SlabContraction
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.kernels.winograd_transforms import TAPS
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.cpu.windows import channels_last, padded, windows
+from sorus.backends.cpu.windows import (
+    channels_last,
+    overhanging_windows,
+    padded,
+    slides_of,
+    windows,
+)
 from sorus.backends.lowering import Epilogue, Padding
 from sorus.backends.windows import padding_of, phases, window_of
 from sorus.ir import dims
@@ -93,7 +99,19 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def halo_of(node: Node) -> Padding | None:
-    return None if winograd.pays(node) else padding_of(node)
+    is_laid_out = node.inputs[0].type.layout is not Layout.PLAIN
+    return (
+        None if winograd.pays(node) or (_may_overhang(node) and is_laid_out) else padding_of(node)
+    )
+
+
+def _may_overhang(node: Node) -> bool:
+    """Whether the depthwise kernel can do without padding in memory."""
+    if node.op is not P.conv or not is_depthwise(node) or node.output.dtype not in (f32, f64):
+        return False
+    amounts = (*node.attrs["low"], *node.attrs["high"])
+    is_fixed = any(amount != 0 for amount in amounts) and not dims.symbols_of(amounts)
+    return is_fixed and len(window_of(node)) <= 2 and window_of(node)[-1] <= RUN
 
 
 def launch_conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, w: View) -> None:
@@ -110,6 +128,11 @@ def launch_conv(lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, 
             winograd.launch_conv(lowering, node, epilogue, x, w)
             return
         layout = _channel_layout(node, x.shape)
+        is_uniform = x.dtype == w.dtype == epilogue.formula.terms[0].dtype
+        # The kernel tells the inputs of a row apart by their addresses.
+        if _may_overhang(node) and is_uniform and x.strides[-1] != 0:
+            _sum_overhanging(lowering, node, epilogue, x, grouped)
+            return
         if _is_pointwise(node) and (is_planar or _skips_lines(node, x)):
             met = windows(lowering, node, x, counts).transposed(range(x.rank))
             met = lowering.copy(met, lowering.fresh(met.type.with_layout(layout)))
@@ -187,11 +210,25 @@ def _sum_each_channel(lowering: CpuLowering, epilogue: Epilogue, patches: View, 
         reads = patches, depthwise_taps(lowering, w)
         reduce_last_axes(lowering, flops, epilogue, sum_of_products(w.dtype), *reads)
         return
+    _launch_depthwise(lowering, epilogue, Depthwise(epilogue.formula), patches, w)
+
+
+def _sum_overhanging(
+    lowering: CpuLowering, node: Node, epilogue: Epilogue, x: View, w: View
+) -> None:
+    if planes.has_channels_apart(x) or channels_last(x) is None:
+        x = lowering.copy(x, lowering.fresh(x.type.with_layout(_channel_layout(node, x.shape))))
+    kernel = Depthwise(epilogue.formula, slides_of(node), x.shape[2:])
+    patches = overhanging_windows(node, x, node.output.shape[2:])
+    _launch_depthwise(lowering, epilogue, kernel, patches, w)
+
+
+def _launch_depthwise(
+    lowering: CpuLowering, epilogue: Epilogue, kernel: Depthwise, patches: View, w: View
+) -> None:
     taps = lowering.contiguous(w.transposed([*range(3, w.rank), 0]))
     reads = patches.transposed([0, *range(2, patches.rank), 1]), taps
-    launch_with_epilogue(
-        lowering, epilogue, Depthwise(epilogue.formula), reads, channels_last, flops
-    )
+    launch_with_epilogue(lowering, epilogue, kernel, reads, channels_last, _flops(epilogue, w))
 
 
 def _sum_along_rows(lowering: CpuLowering, epilogue: Epilogue, patches: View, w: View) -> None:

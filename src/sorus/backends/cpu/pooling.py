@@ -2,9 +2,9 @@
 
 from sorus import primitives as P
 from sorus.backends.cpu.anchors import launch_with_epilogue, reduce_last_axes
-from sorus.backends.cpu.kernels.planes import PoolPlanes, Slide
+from sorus.backends.cpu.kernels.planes import PoolPlanes
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.cpu.windows import padded, windows
+from sorus.backends.cpu.windows import padded, slides_of, windows
 from sorus.backends.lowering import Epilogue, Padding
 from sorus.backends.pooling import pool_terms
 from sorus.backends.windows import padding_of, phases, window_of
@@ -13,7 +13,6 @@ from sorus.ir.types import Layout
 from sorus.primitives.pooling import pool_filler
 from sorus.schedule.views import View
 
-_SLIDE = "window", "strides", "dilations", "low", "high"
 #: The taps along each axis are unrolled.
 _MOST_SEPARATE_TAPS = 16
 
@@ -42,8 +41,8 @@ def launch_pool(
     views = [x, *epilogue.operands, *epilogue.results]
     has_rows = x.strides[-1] == epilogue.results[0].strides[-1] == 1
     if _is_separable(node) and has_rows and not any(view.blocks for view in views):
-        slides = map(Slide, *(node.attrs[name] for name in _SLIDE))
-        kernel = PoolPlanes(total, next(slides), next(slides), epilogue.formula)
+        down, across = slides_of(node)
+        kernel = PoolPlanes(total, down, across, epilogue.formula)
         launch_with_epilogue(lowering, epilogue, kernel, [x], lambda view: view, 0)
         return
     reads = [windows(lowering, node, x, node.output.shape[2:], pool_filler(reduction, dtype))]

@@ -1,11 +1,16 @@
 """Sliding windows over an input whose padding is in memory."""
 
+from dataclasses import replace
+
+from sorus.backends.cpu.kernels.indexing import Slide
 from sorus.backends.cpu.lowering import CpuLowering
-from sorus.backends.windows import padding_of, slid
+from sorus.backends.windows import padding_of, slid, window_of
+from sorus.ir import dims
 from sorus.ir.dims import Shape
 from sorus.ir.graph import Node
 from sorus.ir.literal import Literal
 from sorus.ir.types import Layout
+from sorus.primitives.windows import SLIDING
 from sorus.schedule.views import View
 
 
@@ -34,6 +39,17 @@ def windows(
 ) -> View:
     """The input of a convolution or a pooling as N, C, places..., window..."""
     return slid(node, padded(lowering, node, x, filler, layout), counts)
+
+
+def slides_of(node: Node) -> tuple[Slide, ...]:
+    amounts = (node.attrs[name] for name in SLIDING)
+    return tuple(map(Slide, window_of(node), *amounts))
+
+
+def overhanging_windows(node: Node, x: View, counts: Shape) -> View:
+    """As `windows`, with no padding in memory. The places that it would take must not be read."""
+    before = dims.total(n * step for n, step in zip(node.attrs["low"], x.strides[2:], strict=True))
+    return slid(node, replace(x, offset=x.offset - before), counts)
 
 
 def channels_last(view: View) -> View | None:

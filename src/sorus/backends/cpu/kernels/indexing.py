@@ -28,6 +28,16 @@ class Span(NamedTuple):
         return [pointer + scaled(index, stride) for pointer, stride in pairs]
 
 
+class Slide(NamedTuple):
+    """How the windows move along one axis."""
+
+    window: int
+    stride: int
+    dilation: int
+    low: Dim
+    high: Dim
+
+
 def spans_of(axes: Sequence[Axis], size: Sizes) -> list[Span]:
     return [Span.of(axis, size) for axis in merged_axes(axes)]
 

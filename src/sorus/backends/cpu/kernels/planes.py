@@ -7,29 +7,17 @@ scratch memory. The windows then slide along those.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.epilogue import TileEpilogue
-from sorus.backends.cpu.kernels.indexing import Span, count_of, located, runs, spans_of
+from sorus.backends.cpu.kernels.indexing import Slide, Span, count_of, located, runs, spans_of
 from sorus.ir import dims
-from sorus.ir.dims import Dim
 from sorus.ir.primitive import Primitive
 from sorus.schedule.formula import Formula
 from sorus.schedule.views import View, axes_of
 
 _BAND_ELEMENTS = 2048
-
-
-class Slide(NamedTuple):
-    """How the windows move along one axis."""
-
-    window: int
-    stride: int
-    dilation: int
-    low: Dim
-    high: Dim
 
 
 @dataclass(frozen=True)
