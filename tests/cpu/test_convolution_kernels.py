@@ -10,7 +10,8 @@ from support.windows import conv_case, convolve, gradient_cases
 from sorus import compiler
 from sorus import primitives as P
 from sorus.backends.cpu import codegen
-from sorus.ir.dtypes import u8
+from sorus.ir import dims
+from sorus.ir.dtypes import BY_SHORT_NAME, f32, u8
 
 
 def kernels_of(case):
@@ -103,6 +104,21 @@ def test_arguments_that_go_on_in_blocks():
         return convolve(ops, h, (128, 16, 1, 1), stride=2)
 
     check_cases([Case("mixed", function, [tensor(2, 16, 9, 35)])])
+
+
+def test_rows_are_padded_in_one_launch():
+    def case(dtype, shape, low, high):
+        def function(ops, x, filler):
+            return ops.emit(P.pad, x, filler, low=low, high=high)
+
+        inputs = [tensor(*shape, dtype=dtype), tensor(dtype=dtype)]
+        return Case(f"{dtype} {shape}", function, inputs)
+
+    n = dims.symbol("n")
+    cases = [case(dtype, (3, 5, 19), (0, 2, 1), (0, 0, 11)) for dtype in BY_SHORT_NAME.values()]
+    cases += [case(f32, (9, 1, 2), (0, 0, 0), (0, 0, 1)), case(f32, ("n", "n"), (n, 3), (1, n))]
+    check_cases(cases, {"n": 0}, {"n": 1}, {"n": 301})
+    assert launches_of(module_of(cases[:1])) == ["pad"]
 
 
 def test_transposes_in_squares():

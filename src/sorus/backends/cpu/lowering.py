@@ -8,9 +8,10 @@ import numpy as np
 
 from sorus import primitives as P
 from sorus.backends.cpu.collectives import kernel_for
-from sorus.backends.cpu.kernels.contraction import CACHED_BYTES
+from sorus.backends.cpu.kernels.contraction import CACHED_BYTES, ENOUGH_TASKS
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.packing import Pack
+from sorus.backends.cpu.kernels.padding import PadRows
 from sorus.backends.cpu.kernels.tiles import ROWS, panel_width
 from sorus.backends.cpu.long_rows import launch_reductions
 from sorus.backends.lowering import KernelLowering, Padding, Transfer, fixed, reader_of
@@ -18,7 +19,7 @@ from sorus.ir import dims
 from sorus.ir.dims import Dim, Shape
 from sorus.ir.dtypes import Array, accumulator
 from sorus.ir.graph import Node, Value
-from sorus.ir.types import TensorType
+from sorus.ir.types import Layout, TensorType
 from sorus.native.target import Target
 from sorus.schedule.buffers import Home
 from sorus.schedule.formula import Formula
@@ -92,6 +93,27 @@ class CpuLowering(KernelLowering):
             wanted += filter(None, map(self._halo_of, readers))
         fixed = (pair for pair in wanted if not dims.symbols_of(pair[0] + pair[1]))
         return next((pair for pair in fixed if any(pair[0] + pair[1])), None)
+
+    def padded(
+        self,
+        x: View,
+        layout: Layout,
+        filler: View,
+        low: Shape,
+        high: Shape,
+        order: Sequence[int] | None = None,
+    ) -> View:
+        """Rows that have to be copied are put in the given `order` of axes."""
+        is_padded = [any(n != 0 for n in pair) for pair in zip(low, high, strict=True)]
+        has_margins = any(is_padded[-1:]) and not any(is_padded[:-2])
+        has_rows = dims.typical(dims.product(x.shape[:-1])) >= ENOUGH_TASKS and x.strides[-1] == 1
+        is_plain = layout is Layout.PLAIN and not x.blocks
+        if not (has_margins and has_rows and is_plain) or (x, (low, high)) in self._halos:
+            return super().padded(x, layout, filler, low, high)
+        shape = tuple(map(dims.total, zip(low, x.shape, high, strict=True)))
+        whole = self.fresh(TensorType(x.dtype, shape), order)
+        self.launch("pad", PadRows(*low[-2:]), [x, filler], [whole])
+        return whole
 
     def panels(self, b: View, batch_rank: int, rows: Dim, times: Dim = 1) -> View:
         """The right side of a product of `rows` rows, from (batch..., depth..., columns) to

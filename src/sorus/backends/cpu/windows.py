@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from sorus import primitives as P
 from sorus.backends.cpu.kernels.indexing import Slide
 from sorus.backends.cpu.lowering import CpuLowering
 from sorus.backends.windows import padding_of, slid, window_of
@@ -23,7 +24,11 @@ def padded(
 ) -> View:
     """With a `layout`, it is a copy in that layout even if it needs no padding."""
     scalar = filler if isinstance(filler, View) else lowering.weight(Literal.of(filler, x.dtype))
-    whole = lowering.padded(x, layout or node.inputs[0].type.layout, scalar, *padding_of(node))
+    # Threads divide such a convolution by rows. Each then reads only what it has copied.
+    by_rows = node.op in (P.conv, P.conv_transpose) and node.attrs["groups"] == 1
+    order = (0, *range(2, x.rank - 1), 1, x.rank - 1) if by_rows else None
+    own_layout = layout or node.inputs[0].type.layout
+    whole = lowering.padded(x, own_layout, scalar, *padding_of(node), order)
     if layout and whole is x:
         return lowering.copy(x, lowering.fresh(x.type.with_layout(layout)))
     return whole

@@ -151,6 +151,8 @@ class Contraction(Kernel):
         enough = kl.lesser(cycles // _TASK_CYCLES, ENOUGH_TASKS)
         others = kl.greater(count_of(batches) * groups, 1)
         blocks = kl.greater(kl.ceil_div(rows, size(most)), kl.ceil_div(enough, others))
+        # Threads that shared the middle block would write to the same pages.
+        blocks += kl.lesser(blocks - 1, count_of(batches) * blocks % 2)
         block_rows = kl.ceil_div(kl.ceil_div(rows, blocks), ROWS) * ROWS
         blocks = kl.ceil_div(rows, block_rows)
         tasks = count_of(batches) * blocks * groups
