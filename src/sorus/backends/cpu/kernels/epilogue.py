@@ -1,11 +1,12 @@
 """The elementwise work that follows a product, done on each tile while it is in the cache."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation
 from sorus.backends.cpu.kernels.evaluation import Evaluation
-from sorus.backends.cpu.kernels.indexing import Reader, scaled, vector_chunk
+from sorus.backends.cpu.kernels.indexing import Reader, is_one, scaled, vector_chunk
 from sorus.ir import dims
 from sorus.ir.types import CHANNEL_BLOCK
 from sorus.schedule.formula import Formula
@@ -45,12 +46,18 @@ class TileEpilogue:
         panels: kl.Index,
     ) -> None:
         """`tile` holds `rows` rows of `width` products. `row_offset` takes a view and a row."""
+        # A long chain of operations leaves the CPU idle unless several are interleaved.
+        is_long = any(term.op and term.op.costly for term in self.formula.terms)
+        step = 2 if is_long and not is_one(rows) else 1
         for column, count in vector_chunk(panel, panels, self.width, self.columns, self.lanes):
             starts = self.at_column(pointers, column)
             sums = tile + (column - panel * self.width)
-            for row in kl.loop(rows):
-                here = [start + row_offset(view, row) for view, start in enumerate(starts)]
-                self.finish((sums + row * self.width).load(self.lanes), here, count)
+            for first in kl.loop(0, rows, step):
+                # An odd last row is paired with itself.
+                own = [first, kl.lesser(first + 1, rows - 1)] if step == 2 else [first]
+                places = [[x + row_offset(i, row) for i, x in enumerate(starts)] for row in own]
+                products = [(sums + row * self.width).load(self.lanes) for row in own]
+                self._finish_rows(products, places, count)
 
     def prefetch(
         self,
@@ -74,13 +81,31 @@ class TileEpilogue:
         return [pointer + column_offset(self.call, view, column) for pointer, view in pairs]
 
     def finish(self, product: kl.Val, pointers: Sequence[kl.Ptr], count: kl.Index | None) -> None:
-        def load(operand: int) -> kl.Val:
-            return self.readers[operand - 1](pointers[operand - 1], self.lanes, count)
+        self._finish_rows([product], [pointers], count)
 
-        terms = Evaluation(self.formula, self.call.size, load, {0: product})
-        results = [terms[term] for term in self.formula.results]
-        for view, value in enumerate(results, self.first_result):
-            pointers[view].store(kl.splat(value, self.lanes), count, self.strides[view])
+    def _finish_rows(
+        self, products: Sequence[kl.Val], rows: Sequence[Sequence[kl.Ptr]], count: kl.Index | None
+    ) -> None:
+        """One row, or two as one wider vector."""
+        lanes = self.lanes
+
+        def joined(vectors: Sequence[kl.Val]) -> kl.Val:
+            if len(vectors) == 1:
+                return vectors[0]
+            first, second = (kl.splat(vector, lanes) for vector in vectors)
+            return kl.shuffle(first, second, range(2 * lanes))
+
+        def load(operand: int) -> kl.Val:
+            read = self.readers[operand - 1]
+            return joined([read(pointers[operand - 1], lanes, count) for pointers in rows])
+
+        terms = Evaluation(self.formula, self.call.size, load, {0: joined(products)})
+        results = [kl.splat(terms[term], len(rows) * lanes) for term in self.formula.results]
+        for start, pointers in zip(itertools.count(0, lanes), rows):
+            for view, value in enumerate(results, self.first_result):
+                if len(rows) > 1:
+                    value = kl.shuffle(value, value, range(start, start + lanes))
+                pointers[view].store(value, count, self.strides[view])
 
 
 def _has_distant_rows(view: View) -> bool:
