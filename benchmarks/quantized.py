@@ -5,6 +5,7 @@ import functools
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import measuring
@@ -19,6 +20,8 @@ from sorus.frontends.hub import HubFile
 
 _MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 _CALIBRATION_IMAGES = 4
+#: One rounding that goes the other way changes all that follow, so a single input says little.
+_ERROR_SAMPLES = 20
 #: Even at 4 bits, a matrix of this size is larger than a cache of 32 MB.
 _DEPTH, _COLUMNS, _BLOCK = 4096, 16384, 32
 
@@ -37,17 +40,28 @@ def relative_error(result: np.ndarray, exact: np.ndarray) -> float:
     return float(np.linalg.norm(result - exact) / np.linalg.norm(exact))
 
 
+def shuffled(feed: Feed, count: int) -> Iterator[Feed]:
+    random = np.random.default_rng(0)
+    for _ in range(count):
+        yield {name: random.permuted(array, axis=-1) for name, array in feed.items()}
+
+
 def model_row(name: str, shape: str, path: str, threads: int, rounds: int) -> list[str]:
     workload = WORKLOADS[name]
     label, feed = f"{workload.label} {shape}", workload.feeds[shape]
     measuring.note(f"Timing {label}")
     ours, floats = (
-        functools.partial(sorus.InferenceSession(file, threads).run, None, feed)
+        functools.partial(sorus.InferenceSession(file, threads).run, None)
         for file in (path, workload.fetch())
     )
-    theirs = functools.partial(OnnxRuntime(path, threads).run, feed)
-    errors = [relative_error(engine()[0], floats()[0]) for engine in (ours, theirs)]
-    races = timing.race(ours, [theirs, floats], rounds)
+    theirs = OnnxRuntime(path, threads).run
+    samples = [(sample, floats(sample)[0]) for sample in shuffled(feed, _ERROR_SAMPLES)]
+    errors = [
+        np.mean([relative_error(engine(sample)[0], exact) for sample, exact in samples])
+        for engine in (ours, theirs)
+    ]
+    first, *rivals = (functools.partial(engine, feed) for engine in (ours, theirs, floats))
+    races = timing.race(first, rivals, rounds)
     row = [label, f"{races[0].seconds * 1e3:.1f}"]
     for race in races:
         row += [f"{race.rival_seconds * 1e3:.1f}", measuring.ratio(race.speedups)]
