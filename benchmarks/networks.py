@@ -15,15 +15,13 @@ import importlib
 import itertools
 import statistics
 from pathlib import Path
-from unittest import mock
 
 import measuring
 import numpy as np
+from step_costs import HEADER, efficiency, kernel_costs
 from train_briefly import ENGINES, sorus_step, torch_step
 
-from sorus import loading
-from sorus.compiled import variants
-from sorus.diagnostics import profiling, timing
+from sorus.diagnostics import timing
 
 NAMES = sorted(p.stem.removeprefix("network_") for p in Path(__file__).parent.glob("network_*.py"))
 CHECKED_STEPS = 20
@@ -54,13 +52,16 @@ def speed_row(network, options):
         batches = itertools.cycle(network.batches(CHECKED_STEPS))
         return lambda: step(*next(batches))
 
-    ours, *theirs = map(on_batches, steps)
-    races = timing.race(ours, theirs, options.rounds, measuring.note)
+    alone = sorus_step(network.with_sorus(), 1)
+    costs = kernel_costs(alone, network.batches(1)[0])
+    ours, *theirs = map(on_batches, [*steps, alone])
+    *races, scaling = timing.race(ours, theirs, options.rounds, measuring.note)
     best = min(races, key=lambda race: race.speedup)
     measuring.record(options, f"Training {network.LABEL.partition(',')[0]}", best.speedups, TARGET)
     ratios = [measuring.ratio(race.speedups) for race in races]
     errors = f"{error:.1e} ({network.TOLERANCE:.0e})"
-    return [network.LABEL, f"{races[0].seconds * 1e3:.0f}", *ratios, errors]
+    shares = efficiency(costs, scaling, options.threads)
+    return [network.LABEL, f"{races[0].seconds * 1e3:.0f}", *ratios, *shares, errors]
 
 
 def cost_row(name, network, options):
@@ -74,21 +75,6 @@ def cost_row(name, network, options):
     worse = max(cold.peak_bytes, warm.peak_bytes) / rival.peak_bytes
     firsts = [f"{cost.seconds_to_answer:.1f}" for cost in (cold, warm)]
     return [network.LABEL, *peaks, f"{worse:.2f}", *firsts]
-
-
-def kernel_costs(step, batch):
-    """`step` must not have been called yet: this watches it load its program."""
-    calls = []
-
-    def load(module, inputs, outputs, callbacks, threads):
-        program = loading.load_traced(module, threads)
-        entry = program.entry(inputs, outputs, callbacks)
-        return lambda *arguments: calls.append((program, arguments)) or entry(*arguments)
-
-    with mock.patch.object(variants, "load", load):
-        step(*batch)
-    program, arguments = calls[-1]
-    return profiling.profile(program, [np.asarray(x) for x in arguments])
 
 
 def print_profile(network, threads):
@@ -117,7 +103,7 @@ def main():
     if options.only in (None, "speed"):
         rows = [speed_row(network, options) for network in networks.values()]
         over = [f"Speed over {rival}'s" for rival in options.rivals]
-        measuring.print_table(["Training step", "ms", *over, "Loss error (allowed)"], rows)
+        measuring.print_table(["Training step", "ms", *over, *HEADER, "Loss error (allowed)"], rows)
     if options.only in (None, "memory"):
         rows = [cost_row(name, network, options) for name, network in networks.items()]
         peaks = ["Sorus, cold, MiB", "Sorus, warm, MiB", "PyTorch, MiB", "Worse ratio"]

@@ -146,6 +146,9 @@ def time_first_call(name, threads):
 
 
 def steps(options):
+    # This loads the compiler, whose import counts in a first call.
+    from step_costs import HEADER, efficiency, kernel_costs
+
     rows = []
     for name, make in MODELS.items():
         measuring.note(name)
@@ -153,16 +156,18 @@ def steps(options):
         calls = [step(options.threads, *model) for step in (sorus_step, *options.rivals.values())]
         losses = [[float(call()) for _ in range(3)] for call in calls]
         np.testing.assert_allclose(losses[1:], losses[:1] * len(calls[1:]), rtol=1e-4)
-        races = timing.race(calls[0], calls[1:], options.rounds)
+        costs = kernel_costs(alone := sorus_step(1, *model), ())
+        *races, scaling = timing.race(calls[0], [*calls[1:], alone], options.rounds)
         if over_jax := dict(zip(options.rivals, races, strict=True)).get("JAX"):
             measuring.record(
                 options, f"Training {name}, over JAX", over_jax.speedups, TARGETS[name]
             )
         seconds = first_call_seconds(name, options.threads)
         ratios = [measuring.ratio(race.speedups) for race in races]
-        rows.append([name, f"{races[0].seconds * 1e3:.3f}", *ratios, f"{seconds:.2f}"])
+        shares = efficiency(costs, scaling, options.threads)
+        rows.append([name, f"{races[0].seconds * 1e3:.3f}", *ratios, *shares, f"{seconds:.2f}"])
     over = [f"Speed over {rival}'s" for rival in options.rivals]
-    measuring.print_table(["SGD step", "ms", *over, "First call, s"], rows)
+    measuring.print_table(["SGD step", "ms", *over, *HEADER, "First call, s"], rows)
 
 
 def compile_time_by_steps(options):

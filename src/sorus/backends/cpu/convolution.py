@@ -100,9 +100,8 @@ def _is_pointwise(node: Node) -> bool:
 
 def halo_of(node: Node) -> Padding | None:
     is_laid_out = node.inputs[0].type.layout is not Layout.PLAIN
-    return (
-        None if winograd.pays(node) or (_may_overhang(node) and is_laid_out) else padding_of(node)
-    )
+    needs_none = winograd.pays(node) or (_may_overhang(node) and is_laid_out)
+    return None if needs_none else padding_of(node)
 
 
 def _may_overhang(node: Node) -> bool:

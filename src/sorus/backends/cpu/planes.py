@@ -18,6 +18,7 @@ from sorus.schedule.views import View
 _LEAST_ELEMENTS_TO_TRANSPOSE = 1 << 14
 #: For an element, in multiply-adds.
 _TRANSPOSING_COST = 32
+#: A row is worth a product of its own from this length on, if it nearly fills its panels.
 _LONG_ROW, _LEAST_USED_PER_IDLE = 48, 8
 
 

@@ -1,4 +1,4 @@
-"""Sliding windows over an input whose padding is in memory."""
+"""Sliding windows over an input, and the padding that they need in memory."""
 
 from dataclasses import replace
 

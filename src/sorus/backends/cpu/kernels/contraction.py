@@ -127,7 +127,7 @@ class Contraction(Kernel):
         batch_rank, row_end, width = b.rank - 3, writes[0].rank - 1, multiplier.width
         batches = spans_of(axes_of([a, b, *extras, *writes], range(batch_rank)), size)
         pointers = [*call.pointers[:2], *call.pointers[self.factors :]]
-        is_in_place, b = multiplier.panels is b, multiplier.panels
+        is_uncopied, b = multiplier.panels is b, multiplier.panels
         panels, steps, next_panel = map(size, (*b.shape[-3:-1], b.strides[-3]))
         all_rows = dims.product(a.shape[batch_rank:row_end])
 
@@ -141,7 +141,7 @@ class Contraction(Kernel):
         cycles = count_of(batches) * panels * (rows + ROWS) * (steps + 8)
         is_plain = multiplier.is_plain
         group = _group(size, b, writes[0], all_rows) if is_plain else 1
-        may_wait = is_plain and is_in_place and not self.takes_lone_row
+        may_wait = is_plain and is_uncopied and not self.takes_lone_row
         may_wait = may_wait and _may_wait(a, b, all_rows, row_end)
         waits = kl.as_value(rows) <= ROWS if may_wait else None
         if waits is not None:
