@@ -2,14 +2,13 @@
 
 import json
 import os
-import pathlib
-import re
 import sys
 import tempfile
 import time
 import types
 from unittest import mock
 
+import child
 import network_gpt
 import numpy as np
 from train_briefly import sorus_step
@@ -93,8 +92,7 @@ def main(sizes, rounds, contenders):
             figures[name]["loss"] = step(*batch)
             seconds = max(world.gather(time.perf_counter() - start))
             figures[name]["seconds"] += [seconds] * (number >= _WARM_STEPS)
-    peak = re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())
-    peak_bytes = max(world.gather(int(peak[1]) * 1024))
+    peak_bytes = max(world.gather(child.peak_bytes()))
     if world.rank() == 0:
         print(json.dumps([figures, peak_bytes]), flush=True)
 

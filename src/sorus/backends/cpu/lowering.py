@@ -128,8 +128,7 @@ class CpuLowering(KernelLowering):
             return self.derived((b, batch_rank), packed, lambda: in_panels(read(), fixed(shape)))
         b = self.reshaped(b, (*batch, depth, columns))
         if self.reads_in_place(b, rows, times):
-            order = (*range(batch_rank), batch_rank + 1, batch_rank, batch_rank + 2)
-            return b.split(batch_rank + 1, columns // width, width).transposed(order)
+            return panels_in_place(b, width)
         result = self.fresh(TensorType(accumulator(b.dtype), shape))
         source, target = (x if times == 1 else x.broadcast((times, *x.shape)) for x in (b, result))
         self.launch("pack", Pack(), [source], [target])
@@ -163,9 +162,8 @@ class CpuLowering(KernelLowering):
         room = panels // 2 * 2 + 1
         whole = self.fresh(TensorType(a.dtype, (*batch, rows, room * width)))
         last = len(batch) + 1
-        packed = whole.split(last, room, width).sliced(last, 0, panels)
-        order = (*range(len(batch)), last, last - 1, last + 1)
-        self.launch("pack", Pack(), [a], [packed.transposed(order)])
+        packed = panels_in_place(whole, width).sliced(last - 1, 0, panels)
+        self.launch("pack", Pack(), [a], [packed])
         return whole.sliced(last, 0, depth)
 
 
@@ -174,6 +172,13 @@ def is_cheap_to_stride(matrices: View, axis: int) -> bool:
     itemsize = matrices.dtype.itemsize
     is_small = dims.bounds(dims.product(matrices.shape[-2:]))[1] * itemsize <= CACHED_BYTES
     return is_small or max(map(abs, dims.bounds(matrices.strides[axis]))) * itemsize <= _NEAR_BYTES
+
+
+def panels_in_place(matrices: View, width: int) -> View:
+    """As (batch..., panels, depth, width), with nothing moved. The last panel may overhang."""
+    last = matrices.rank - 1
+    split = matrices.split(last, dims.ceildiv(matrices.shape[-1], width), width)
+    return split.transposed([*range(last - 1), last, last - 1, last + 1])
 
 
 def in_panels(matrices: Array, shape: Sequence[int]) -> Array:

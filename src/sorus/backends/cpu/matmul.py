@@ -6,10 +6,7 @@ from dataclasses import replace
 
 from sorus.backends.cpu.anchors import Product, contract, reduce_last_axes, sum_of_products
 from sorus.backends.cpu.invocation import Kernel
-from sorus.backends.cpu.kernels.contraction import (
-    CACHED_BYTES,
-    Contraction,
-)
+from sorus.backends.cpu.kernels.contraction import CACHED_BYTES, Contraction
 from sorus.backends.cpu.kernels.deep_product import DeepProduct
 from sorus.backends.cpu.kernels.loops import Loops
 from sorus.backends.cpu.kernels.thin_product import ThinProduct

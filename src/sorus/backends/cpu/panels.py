@@ -13,7 +13,7 @@ from sorus.backends.cpu.kernels.contraction import (
 from sorus.backends.cpu.kernels.packing_product import PackingProduct
 from sorus.backends.cpu.kernels.private_panels import PrivatePanels
 from sorus.backends.cpu.kernels.tiles import panel_width
-from sorus.backends.cpu.lowering import CpuLowering
+from sorus.backends.cpu.lowering import CpuLowering, panels_in_place
 from sorus.backends.lowering import Epilogue, reader_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim
@@ -29,13 +29,12 @@ def contract_matrices(
     lowering: CpuLowering, flops: Dim, epilogue: Epilogue, product: Product
 ) -> None:
     """B has one axis of depth."""
-    b, rank = product.b, product.batch_rank
-    columns, width = b.shape[-1], panel_width(lowering.target, b.dtype, b.shape[-1])
+    b = product.b
+    width = panel_width(lowering.target, b.dtype, b.shape[-1])
     if kernel := _packing_kernel(lowering, product, width):
-        b = b.split(rank + 1, dims.ceildiv(columns, width), width)
-        panels = b.transposed([*range(rank), rank + 1, rank, rank + 2])
+        panels = panels_in_place(b, width)
     else:
-        kernel, panels = Contraction, lowering.panels(b, rank, product.rows)
+        kernel, panels = Contraction, lowering.panels(b, product.batch_rank, product.rows)
     contract(lowering, flops, epilogue, product, [panels], kernel)
 
 

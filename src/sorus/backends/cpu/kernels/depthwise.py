@@ -17,6 +17,7 @@ from sorus.backends.cpu.kernels.indexing import (
     Slide,
     Span,
     count_of,
+    is_within,
     located,
     nest,
     scaled,
@@ -186,7 +187,7 @@ class _Overhanging(_Window):
             distance = result * stride + tap * dilation
             if dims.typical(low) <= distance <= reach - dims.typical(high):
                 return input_
-            is_inside = _is_within(left + distance, self.sizes[-1])
+            is_inside = is_within(left + distance, self.sizes[-1])
             address = kl.select(is_inside, input_.address(), self.padding.address())
             return kl.pointer_at(address, image.dtype)
 
@@ -195,7 +196,7 @@ class _Overhanging(_Window):
             return totals
         for row in kl.loop(self.outer[0].size):
             starts = self.outer[0].moved([image, weights], row)
-            is_inside = _is_within(self.top.value + row * self.slides[0].dilation, self.sizes[0])
+            is_inside = is_within(self.top.value + row * self.slides[0].dilation, self.sizes[0])
             with kl.when(is_inside):
                 self._add_run(totals, starts, taps, count, guard)
             with kl.when(~is_inside):
@@ -204,7 +205,3 @@ class _Overhanging(_Window):
                 for total in totals:
                     total.value += zero
         return totals
-
-
-def _is_within(place: kl.Index, size: kl.Index) -> kl.Val:
-    return kl.cast(kl.as_value(place), kl.u64) < kl.cast(kl.as_value(size), kl.u64)

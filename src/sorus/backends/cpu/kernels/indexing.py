@@ -51,6 +51,11 @@ def is_one(number: kl.Index) -> bool:
     return isinstance(number, int) and number == 1
 
 
+def is_within(place: kl.Index, size: kl.Index) -> kl.Val:
+    """Whether `0 <= place < size`, in one comparison."""
+    return kl.cast(kl.as_value(place), kl.u64) < kl.cast(kl.as_value(size), kl.u64)
+
+
 def scaled(index: kl.Index, stride: kl.Index) -> kl.Index:
     return 0 if is_zero(stride) or is_zero(index) else index * stride
 

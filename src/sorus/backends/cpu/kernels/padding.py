@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
-from sorus.backends.cpu.kernels.indexing import count_of, located, nest, runs, spans_of
+from sorus.backends.cpu.kernels.indexing import count_of, is_within, located, nest, runs, spans_of
 from sorus.ir import dims
 from sorus.ir.dims import Dim
 from sorus.schedule.views import View, axes_of
@@ -48,7 +48,7 @@ class PadRows(Kernel):
                 image, padded = located([source, result], plane, outer)
                 for row in kl.loop(first, last):
                     place = kl.as_value(row - above)
-                    is_inside = (place >= 0) & (place < height)
+                    is_inside = is_within(place, height)
                     starts = image + place * next_row, padded + row * next_padded_row
                     for start, target in nest(starts, inner):
                         with kl.when(is_inside):

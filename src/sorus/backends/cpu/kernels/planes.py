@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from sorus import kernel as kl
 from sorus.backends.cpu.invocation import Invocation, Kernel
 from sorus.backends.cpu.kernels.epilogue import TileEpilogue
-from sorus.backends.cpu.kernels.indexing import Slide, Span, count_of, located, runs, spans_of
+from sorus.backends.cpu.kernels.indexing import (
+    Slide,
+    Span,
+    count_of,
+    is_within,
+    located,
+    runs,
+    spans_of,
+)
 from sorus.ir import dims
 from sorus.ir.primitive import Primitive
 from sorus.schedule.formula import Formula
@@ -61,7 +69,7 @@ class PoolPlanes(Kernel):
 
         def source_row(image: kl.Ptr, row: kl.Index, tap: int) -> kl.Ptr:
             place = kl.as_value(row * down.stride + (tap * down.dilation - size(down.low)))
-            inside, is_inside = image + place * row_stride, (place >= 0) & (place < height)
+            inside, is_inside = image + place * row_stride, is_within(place, height)
             return kl.pointer_at(kl.select(is_inside, inside.address(), padding.address()), x.dtype)
 
         count = count_of(planes) * rows
